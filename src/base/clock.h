@@ -1,0 +1,21 @@
+/* Time, always in milliseconds. */
+#pragma once
+
+#include <stdint.h>
+
+#define SECOND_MS INT64_C(1000)
+#define MINUTE_MS (60 * SECOND_MS)
+#define HOUR_MS (60 * MINUTE_MS)
+#define DAY_MS (24 * HOUR_MS)
+
+/* Since 1970: for what is stored or shown. */
+int64_t clock_wall_ms(void);
+
+/* Since some moment, never set back: for waiting. */
+int64_t clock_steady_ms(void);
+
+/* What is left until a steady time, as poll() wants it: never negative. */
+int clock_ms_until(int64_t steady_ms);
+
+/* Returns early if a signal is handled. */
+void clock_sleep_ms(int64_t ms);

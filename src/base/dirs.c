@@ -1,0 +1,50 @@
+#include "base/dirs.h"
+
+#include "base/file.h"
+
+static const char *variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+const char *dirs_home(void)
+{
+    const char *home = variable("HOME");
+    return home ? home : "/";
+}
+
+static void add_root(struct buf *path, const char *own, const char *xdg_name, const char *in_home)
+{
+    const char *moved = variable("GPURIG_HOME"), *xdg = variable(xdg_name);
+    if (moved) {
+        AUTO(freep) char *root = path_absolute(moved);
+        buf_addf(path, "%s/%s", root, own);
+    } else if (xdg && xdg[0] == '/') {
+        buf_addf(path, "%s/gpurig/", xdg);
+    } else {
+        buf_addf(path, "%s/%s/gpurig/", dirs_home(), in_home);
+    }
+}
+
+char *dirs_data(const char *format, ...)
+{
+    struct buf path = {0};
+    add_root(&path, "", "XDG_DATA_HOME", ".local/share");
+    va_list args;
+    va_start(args, format);
+    buf_addv(&path, format, args);
+    va_end(args);
+    return buf_take(&path);
+}
+
+char *dirs_cache(const char *format, ...)
+{
+    struct buf path = {0};
+    add_root(&path, "cache/", "XDG_CACHE_HOME", ".cache");
+    va_list args;
+    va_start(args, format);
+    buf_addv(&path, format, args);
+    va_end(args);
+    return buf_take(&path);
+}

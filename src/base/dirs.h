@@ -1,0 +1,12 @@
+/* Where gpurig keeps its own files: by XDG's rules, or all under GPURIG_HOME. */
+#pragma once
+
+#include "base/mem.h"
+
+const char *dirs_home(void);
+
+/* A path among what must be kept: stores, the index, agents, working folders. */
+NONNULL_RESULT PRINTF(1, 2) char *dirs_data(const char *format, ...);
+
+/* A path among what can be made again: environments, downloads, file hashes. */
+NONNULL_RESULT PRINTF(1, 2) char *dirs_cache(const char *format, ...);

@@ -1,0 +1,166 @@
+#include "base/error.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <string.h>
+
+#include "base/text.h"
+
+static const char *const kind_names[] = {
+    [ERR_FAILED] = "failed",           [ERR_USAGE] = "usage",
+    [ERR_NOT_FOUND] = "not-found",     [ERR_CONFLICT] = "conflict",
+    [ERR_DENIED] = "denied",           [ERR_NO_SPACE] = "no-space",
+    [ERR_TIMEOUT] = "timeout",         [ERR_UNREACHABLE] = "unreachable",
+    [ERR_CORRUPT] = "corrupt",         [ERR_TOO_NEW] = "too-new",
+    [ERR_INTERRUPTED] = "interrupted",
+};
+
+static PRINTF(1, 0) char *format_text(const char *format, va_list args)
+{
+    struct buf text = {0};
+    buf_addv(&text, format, args);
+    return buf_take(&text);
+}
+
+static struct error *make(enum error_kind kind, char *message, struct error *cause)
+{
+    struct error *err = xcalloc(1, sizeof *err);
+    err->kind = kind;
+    err->message = message;
+    err->cause = cause;
+    return err;
+}
+
+static enum error_kind kind_of_errno(int code)
+{
+    switch (code) {
+    case ENOENT:
+        return ERR_NOT_FOUND;
+    case EEXIST:
+        return ERR_CONFLICT;
+    case EACCES:
+    case EPERM:
+        return ERR_DENIED;
+    case ENOSPC:
+    case EDQUOT:
+        return ERR_NO_SPACE;
+    case ETIMEDOUT:
+        return ERR_TIMEOUT;
+    default:
+        return ERR_FAILED;
+    }
+}
+
+struct error *error_new(enum error_kind kind, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    char *message = format_text(format, args);
+    va_end(args);
+    return make(kind, message, NULL);
+}
+
+struct error *error_errno(const char *format, ...)
+{
+    int code = errno;
+    char *reason = xasprintf("%s", strerror(code));
+    reason[0] = (char)tolower((unsigned char)reason[0]);
+
+    va_list args;
+    va_start(args, format);
+    char *message = format_text(format, args);
+    va_end(args);
+
+    enum error_kind kind = kind_of_errno(code);
+    return make(kind, message, make(kind, reason, NULL));
+}
+
+struct error *error_wrap(struct error *err, const char *format, ...)
+{
+    if (!err)
+        return NULL;
+    va_list args;
+    va_start(args, format);
+    char *message = format_text(format, args);
+    va_end(args);
+    return make(err->kind, message, err);
+}
+
+struct error *error_hint(struct error *err, const char *format, ...)
+{
+    if (!err)
+        return NULL;
+    va_list args;
+    va_start(args, format);
+    replace_string(&err->hint, format_text(format, args));
+    va_end(args);
+    return err;
+}
+
+struct error *error_as(struct error *err, enum error_kind kind)
+{
+    if (err)
+        err->kind = kind;
+    return err;
+}
+
+struct error *error_ignore(struct error *err, enum error_kind kind)
+{
+    if (!error_is(err, kind))
+        return err;
+    error_free(err);
+    return NULL;
+}
+
+struct error *error_first(struct error *first, struct error *second)
+{
+    if (!first)
+        return second;
+    error_free(second);
+    return first;
+}
+
+bool error_failed(struct error *err)
+{
+    bool failed = err != NULL;
+    error_free(err);
+    return failed;
+}
+
+char *error_text(const struct error *err)
+{
+    struct buf text = {0};
+    for (; err; err = err->cause)
+        buf_addf(&text, "%s%s", err->message, err->cause ? ": " : "");
+    return buf_take(&text);
+}
+
+const char *error_find_hint(const struct error *err)
+{
+    for (; err; err = err->cause)
+        if (err->hint)
+            return err->hint;
+    return NULL;
+}
+
+const char *error_kind_name(enum error_kind kind)
+{
+    return kind_names[kind];
+}
+
+enum error_kind error_kind_parse(const char *name)
+{
+    int found = word_index(name, kind_names, ARRAY_LEN(kind_names));
+    return found < 0 ? ERR_FAILED : (enum error_kind)found;
+}
+
+void error_free(struct error *err)
+{
+    while (err) {
+        struct error *cause = err->cause;
+        free(err->message);
+        free(err->hint);
+        free(err);
+        err = cause;
+    }
+}

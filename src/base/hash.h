@@ -1,0 +1,24 @@
+/*
+ * Names content by XXH3-128, which reads several times as fast as a disk. It finds damage and
+ * change, not forgery: what comes from a stranger is checked with SHA-256 instead.
+ */
+#pragma once
+
+#include "base/mem.h"
+
+enum { HASH_BYTES = 16 };
+
+struct hash {
+    unsigned char bytes[HASH_BYTES];
+};
+
+struct hash_name {
+    char text[2 * HASH_BYTES + 1];
+};
+
+struct hash hash_of(const void *data, size_t len);
+bool hash_equal(struct hash a, struct hash b);
+
+/* As lower-case hexadecimal, and back. */
+struct hash_name hash_name(struct hash hash);
+bool hash_parse(const char *text, struct hash *out);

@@ -1,0 +1,17 @@
+sources += files(
+  'buf.c',
+  'clock.c',
+  'cursor.c',
+  'dirs.c',
+  'error.c',
+  'file.c',
+  'hash.c',
+  'json.c',
+  'mem.c',
+  'notes.c',
+  'path.c',
+  'proc.c',
+  'show.c',
+  'strv.c',
+  'text.c',
+)

@@ -1,0 +1,126 @@
+#include "base/strv.h"
+
+#include <string.h>
+
+#include "base/buf.h"
+
+void strv_add_owned(struct strv *list, char *text)
+{
+    list->items = grow(list->items, &list->cap, list->len + 2, sizeof(char *));
+    list->items[list->len++] = text;
+    list->items[list->len] = NULL;
+}
+
+void strv_add(struct strv *list, const char *text)
+{
+    strv_add_owned(list, xstrdup(text));
+}
+
+void strv_addf(struct strv *list, const char *format, ...)
+{
+    struct buf text = {0};
+    va_list args;
+    va_start(args, format);
+    buf_addv(&text, format, args);
+    va_end(args);
+    strv_add_owned(list, buf_take(&text));
+}
+
+void strv_add_all(struct strv *list, const char *const *words)
+{
+    for (; words && *words; words++)
+        strv_add(list, *words);
+}
+
+void strv_split(struct strv *list, const char *text, const char *separators)
+{
+    while (*(text += strspn(text, separators))) {
+        size_t len = strcspn(text, separators);
+        strv_add_owned(list, xstrndup(text, len));
+        text += len;
+    }
+}
+
+const char *const *strv_argv(const struct strv *list)
+{
+    static const char *const none[] = {NULL};
+    return list->items ? (const char *const *)list->items : none;
+}
+
+bool strv_has(const struct strv *list, const char *text)
+{
+    for (size_t i = 0; i < list->len; i++)
+        if (strcmp(list->items[i], text) == 0)
+            return true;
+    return false;
+}
+
+char *strv_join(const struct strv *list, const char *separator)
+{
+    struct buf text = {0};
+    for (size_t i = 0; i < list->len; i++)
+        buf_addf(&text, "%s%s", i ? separator : "", list->items[i]);
+    return buf_take(&text);
+}
+
+static int compare(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+void strv_sort(struct strv *list)
+{
+    if (list->len)
+        qsort(list->items, list->len, sizeof(char *), compare);
+}
+
+bool strv_has_sorted(const struct strv *list, const char *text)
+{
+    return list->len && bsearch(&text, list->items, list->len, sizeof(char *), compare);
+}
+
+/* The index of NAME=..., or the list's length. */
+static size_t find_name(const struct strv *list, const char *name)
+{
+    size_t len = strlen(name), i = 0;
+    while (i < list->len && (strncmp(list->items[i], name, len) != 0 || list->items[i][len] != '='))
+        i++;
+    return i;
+}
+
+const char *strv_get(const struct strv *list, const char *name)
+{
+    size_t i = find_name(list, name);
+    return i < list->len ? list->items[i] + strlen(name) + 1 : NULL;
+}
+
+void strv_set(struct strv *list, const char *name, const char *value)
+{
+    char *pair = value ? xasprintf("%s=%s", name, value) : NULL;
+    size_t i = find_name(list, name);
+    if (i == list->len) {
+        if (pair)
+            strv_add_owned(list, pair);
+    } else if (pair) {
+        replace_string(&list->items[i], pair);
+    } else {
+        free(list->items[i]);
+        memmove(&list->items[i], &list->items[i + 1], (list->len - i) * sizeof(char *));
+        list->len--;
+    }
+}
+
+void strv_release(struct strv *list)
+{
+    for (size_t i = 0; i < list->len; i++)
+        free(list->items[i]);
+    free(list->items);
+    *list = (struct strv){0};
+}
+
+void strv_wipe(struct strv *list)
+{
+    for (size_t i = 0; i < list->len; i++)
+        wipe(list->items[i], strlen(list->items[i]));
+    strv_release(list);
+}

@@ -1,0 +1,63 @@
+#include <signal.h>
+#include <stdio.h>
+
+#include "base/text.h"
+#include "cli/term.h"
+#include "cli/verb.h"
+
+static struct error *find_verb(const char *name, const struct verb **out)
+{
+    struct nearest nearest = {.typed = name};
+    for (const struct verb *const *verb = verbs; *verb; verb++) {
+        if (streq((*verb)->name, name)) {
+            *out = *verb;
+            return NULL;
+        }
+        if ((*verb)->summary)
+            nearest_offer(&nearest, (*verb)->name);
+    }
+    struct error *err = error_new(ERR_USAGE, "there is no verb '%s'", name);
+    if (nearest.best)
+        return error_hint(err, "did you mean 'gpurig %s'?", nearest.best);
+    return error_hint(err, "see 'gpurig --help'");
+}
+
+static struct error *dispatch(struct call *call, const char *const words[])
+{
+    if (streq(words[0], "--version") || streq(words[0], "version")) {
+        puts("gpurig " GPURIG_VERSION);
+        return NULL;
+    }
+    bool wants_help = streq(words[0], "help") || streq(words[0], "--help") || streq(words[0], "-h");
+    words += wants_help;
+    if (!words[0]) {
+        help_overview();
+        return NULL;
+    }
+
+    TRY(find_verb(words[0], &call->verb));
+    if (!wants_help)
+        TRY(call_parse(call, words + 1, &wants_help));
+    if (!wants_help)
+        return call->verb->run(call);
+    help_verb(call->verb);
+    return NULL;
+}
+
+int main(int argc, char **argv)
+{
+    /* A peer that has gone is an error to handle, not a reason to die. */
+    signal(SIGPIPE, SIG_IGN);
+
+    AUTO(call_release) struct call call = {0};
+    AUTO(error_freep) struct error *err = dispatch(&call, (const char *const *)argv + (argc > 0));
+    if (!err)
+        err = term_flush();
+    if (!err)
+        return call.status;
+
+    term_error(err);
+    if (err->kind == ERR_USAGE)
+        return EXIT_USAGE;
+    return call.status ? call.status : EXIT_PROBLEM;
+}

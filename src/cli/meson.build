@@ -1,0 +1,7 @@
+sources += files(
+  'call.c',
+  'help.c',
+  'table.c',
+  'term.c',
+  'verbs.c',
+)

@@ -1,0 +1,82 @@
+/* A verb is one row, which drives dispatch, options, argument counts and help. */
+#pragma once
+
+#include "base/error.h"
+#include "base/strv.h"
+
+enum {
+    EXIT_PROBLEM = 1,
+    EXIT_USAGE = 2,
+    EXIT_AT_LIMIT = 124,
+    EXIT_COULD_NOT_RUN = 125,
+};
+
+struct option_row {
+    const char *name;  /* without its dashes */
+    char letter;       /* or 0 */
+    const char *value; /* what help calls its value; NULL if it takes none */
+    const char *help;
+};
+
+/* Options that mean the same in every verb. */
+#define OPTION_JSON                   \
+    {                                 \
+        "json", 0, NULL, "print JSON" \
+    }
+#define OPTION_ON                                                   \
+    {                                                               \
+        "on", 0, "TARGET", "where: local (the default) or ssh/HOST" \
+    }
+#define OPTION_YES                                       \
+    {                                                    \
+        "yes", 'y', NULL, "answer yes to every question" \
+    }
+
+struct given_option {
+    const struct option_row *row;
+    const char *value;
+};
+
+/* One parsed command line. Its strings are those of argv. */
+struct call {
+    const struct verb *verb;
+    struct {
+        VEC(struct given_option);
+    } options;
+    struct {
+        VEC(const char *);
+    } args;
+    const char *const *command; /* the words after "--" if the verb takes a command, else NULL */
+    int status;                 /* the exit status, where the verb has more to say than 0, 1 or 2 */
+};
+
+struct verb {
+    const char *name, *usage;
+    const char *summary;  /* NULL hides the verb */
+    const char *examples; /* lines for its help, or NULL */
+    size_t min_args, max_args;
+    bool takes_command;
+    const struct option_row *options; /* ends with a row of zeros; or NULL */
+    struct error *(*run)(struct call *call);
+};
+
+/* Ends with NULL. */
+extern const struct verb *const verbs[];
+
+/* Parses the words after the verb. Sets *wants_help instead of failing if they ask for it. */
+MUST_USE struct error *call_parse(struct call *call, const char *const words[], bool *wants_help);
+void call_release(struct call *call);
+
+bool call_flag(const struct call *call, const char *name);
+
+/* The last value given for an option, or NULL. */
+const char *call_value(const struct call *call, const char *name);
+
+/* Appends every value given for an option. */
+void call_values(const struct call *call, const char *name, struct strv *out);
+
+/* A positional argument, or NULL. */
+const char *call_arg(const struct call *call, size_t index);
+
+void help_overview(void);
+void help_verb(const struct verb *verb);

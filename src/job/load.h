@@ -1,0 +1,21 @@
+/* Reads a job file and the flags that override it into a spec. */
+#pragma once
+
+#include "job/spec.h"
+
+/* What the command line says. NULL, false and empty mean that it is silent. */
+struct job_flags {
+    const char *path;           /* a folder or a job file */
+    const char *const *command; /* the words after "--", which replace `run` */
+    const char *name, *on, *gpu, *cpus, *memory, *image;
+    const char *budget, *deadline, *keep_quiet;
+    bool spot;
+    struct strv stack, keep, data, envs, env_files, secrets;
+};
+
+/*
+ * Appends the secrets' values to `secrets` as NAME=VALUE. Whatever is wrong with the file or the
+ * flags is ERR_USAGE, with the place, the cause and a hint.
+ */
+MUST_USE struct error *job_load(const struct job_flags *flags, struct spec *out,
+                                struct strv *secrets);

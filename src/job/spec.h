@@ -1,0 +1,88 @@
+/* What a job is asked to do: the job file and the flags, checked, and the same for every target. */
+#pragma once
+
+#include "base/json.h"
+
+/* A number of cores or of gigabytes. */
+struct amount {
+    double value; /* 0: no wish */
+    bool at_least;
+};
+
+struct accelerator {
+    char *name; /* in its usual spelling, such as "L4"; or "any" */
+    int count;
+};
+
+/* One kind of machine that would do. */
+struct resources {
+    char *infra; /* a target as --on spells it, or NULL */
+    struct {
+        VEC(struct accelerator);
+    } accelerators; /* any one of these; none: no GPU is asked for */
+    struct amount cpus, memory_gb;
+    double disk_gb; /* 0: no wish */
+    bool use_spot;
+};
+
+/* Files that are put in place before the job starts. */
+struct mount {
+    char *dest;   /* inside the working folder if relative; else absolute, or below "~" */
+    char *source; /* an absolute path on the client, or an http(s) URL */
+};
+
+struct mounts {
+    VEC(struct mount);
+};
+
+/* Zero is no limit. */
+struct limits {
+    double budget_usd;
+    int64_t deadline_ms, work_ms, idle_ms;
+};
+
+/* A key that the job file used, for a target to accept or refuse. */
+struct key_use {
+    char *key;   /* such as "resources.image_id" */
+    char *where; /* "FILE:LINE", or the flag */
+};
+
+struct spec {
+    char *name;
+    char *workdir;       /* the absolute path of the folder to send, or NULL */
+    char *setup;         /* bash text, or NULL */
+    char *run;           /* bash text, or NULL */
+    bool run_is_command; /* `run` was quoted from the words after "--" */
+
+    struct strv envs;         /* NAME=VALUE */
+    struct strv secret_names; /* their values are never part of a spec */
+    struct strv stack;        /* empty: the folder's own requirement files decide */
+
+    struct {
+        VEC(struct resources);
+    } alternatives; /* at least one, each complete in itself */
+    bool ordered;   /* try them in order, rather than cheapest first */
+
+    struct mounts file_mounts; /* copies, which the job may change */
+    struct mounts data;        /* shared between jobs; `dest` is always a plain relative path */
+
+    struct strv keep;         /* gitignore patterns for the working folder; empty: everything */
+    struct strv keep_outside; /* paths elsewhere: absolute, or below "~" */
+    int64_t keep_quiet_ms;
+
+    struct limits limits;
+    int max_restarts_on_errors;
+    struct {
+        VEC(int);
+    } recover_on_exit_codes;
+
+    struct {
+        VEC(struct key_use);
+    } uses; /* not stored */
+};
+
+/* The form in which a record holds a spec. Reading checks it, since a store is not trusted. */
+json_t *spec_to_json(const struct spec *spec);
+MUST_USE struct error *spec_from_json(const json_t *json, struct spec *out);
+
+void spec_release(struct spec *spec);

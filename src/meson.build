@@ -1,0 +1,7 @@
+includes = include_directories('.')
+sources = []
+
+# From the bottom up: a room includes only those before it.
+foreach room : ['base', 'known', 'wire', 'job', 'store', 'stack', 'target', 'watch', 'agent', 'cli']
+  subdir(room)
+endforeach

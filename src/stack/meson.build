@@ -1,0 +1,4 @@
+subdir('probe')
+subdir('solve')
+subdir('doctor')
+subdir('setup')
