@@ -1,0 +1,34 @@
+/* What stands at each link between a GPU and a framework. Findings then mark the links. */
+#pragma once
+
+#include "base/json.h"
+#include "stack/doctor/rule.h"
+
+struct chain_link {
+    enum tri present;
+    char *name;   /* brief, for one line: "CUDA 12.9", "torch 2.9.1"; NULL if nothing is there */
+    char *detail; /* where it comes from: "pip wheels"; or why it is absent; or NULL */
+};
+
+/* How to ask one installed framework for a live computation. */
+struct chain_framework {
+    char *module;   /* torch, tensorflow, jax, cupy, chainer, theano or pytensor */
+    bool gpu_build; /* it was built to use a GPU */
+};
+
+struct chain {
+    struct chain_link links[LINK_COUNT];
+    char *interpreter; /* the Python that was examined, or NULL */
+    struct {
+        VEC(struct chain_framework);
+    } frameworks; /* those that are installed, not those only wished for */
+};
+
+/*
+ * Fills the framework's link, `interpreter` and `frameworks`, and the CUDA and cuDNN links with
+ * what the frameworks would load. A link left unknown and empty is filled from the toolkits.
+ */
+void chain_add_python(const struct facts *facts, struct chain *chain);
+
+/* The report's facts.python. */
+json_t *python_facts_to_json(const struct facts *facts);

@@ -1,0 +1,102 @@
+#include "base/text.h"
+#include "stack/doctor/rule.h"
+
+/* From the hardware up, so that what must be mended first is said first. */
+/* clang-format off */
+static const struct rule *const families[] = {
+    NULL,
+};
+/* clang-format on */
+
+PRINTF(1, 0) static char *format_text(const char *format, va_list args)
+{
+    struct buf text = {0};
+    buf_addv(&text, format, args);
+    return buf_take(&text);
+}
+
+struct finding *found(struct findings *out, enum severity severity, const char *format, ...)
+{
+    VEC_EACH (finding, out)
+        if (finding->severity == severity && streq(finding->rule->id, out->rule->id))
+            return finding;
+    va_list args;
+    va_start(args, format);
+    char *summary = format_text(format, args);
+    va_end(args);
+    return VEC_PUSH(out, (struct finding){out->rule, severity, out->rule->link, summary});
+}
+
+static void add_once(struct strv *lines, char *line)
+{
+    if (strv_has(lines, line))
+        free(line);
+    else
+        strv_add_owned(lines, line);
+}
+
+void evidence(struct finding *finding, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    add_once(&finding->evidence, format_text(format, args));
+    va_end(args);
+}
+
+void fix(struct finding *finding, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    add_once(&finding->fix, format_text(format, args));
+    va_end(args);
+}
+
+static void finding_release(struct finding *finding)
+{
+    free(finding->summary);
+    strv_release(&finding->evidence);
+    strv_release(&finding->fix);
+}
+
+void findings_release(struct findings *findings)
+{
+    VEC_EACH (finding, findings)
+        finding_release(finding);
+    free(findings->items);
+    *findings = (struct findings){0};
+}
+
+static bool explains(const struct finding *cause, const struct finding *symptom)
+{
+    AUTO(strv_release) struct strv ids = {0};
+    strv_split(&ids, cause->rule->hides ? cause->rule->hides : "", " ");
+    return cause->severity <= symptom->severity && strv_has(&ids, symptom->rule->id);
+}
+
+static bool is_symptom(const struct findings *all, const struct finding *finding)
+{
+    VEC_EACH (cause, all)
+        if (explains(cause, finding))
+            return true;
+    return false;
+}
+
+void diagnose(const struct facts *facts, struct findings *out)
+{
+    struct findings all = {0};
+    for (const struct rule *const *family = families; *family; family++)
+        for (all.rule = *family; all.rule->id; all.rule++)
+            all.rule->check(facts, &all);
+
+    for (enum severity severity = SEVERITY_ERROR; severity <= SEVERITY_INFO; severity++) {
+        VEC_EACH (finding, &all) {
+            if (finding->severity != severity)
+                continue;
+            if (is_symptom(&all, finding))
+                finding_release(finding);
+            else
+                VEC_PUSH(out, *finding);
+        }
+    }
+    free(all.items);
+}
