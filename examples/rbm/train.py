@@ -32,10 +32,10 @@ BATCH = 100
 RATE = 0.3
 
 # Units that are seldom on, with few and small weights, learn pen strokes.
-ACTIVITY = 0.06
+ACTIVITY = 0.07
 ACTIVITY_COST = 3.0
-L1_COST = 1e-4
-L2_COST = 1e-3
+L1_COST = 2.5e-4
+L2_COST = 2e-3
 
 CHECKPOINT = Path("checkpoint.npz")
 METRICS = Path("metrics.jsonl")

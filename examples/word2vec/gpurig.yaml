@@ -1,7 +1,7 @@
 name: word2vec
 
 envs:
-  EPOCHS: 12
+  EPOCHS: 10
   CHECKPOINT_SECONDS: 4 # well over keep_quiet, so that the folder rests between checkpoints
 
 keep_quiet: 1s

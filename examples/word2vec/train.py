@@ -227,7 +227,7 @@ def report(corpus: Corpus, vectors: Vectors, wanted: str) -> None:
 def parse_args() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--epochs", type=int, default=12, help="passes over the text (default: %(default)s)")
+    add("--epochs", type=int, default=10, help="passes over the text (default: %(default)s)")
     add("--seed", type=int, default=0, help="of all random numbers (default: %(default)s)")
     add("--text", type=Path, metavar="FILE", help="a plain text file of your own")
     add("--words", default=PROBES, help="whose neighbours to show (default: %(default)s)")
