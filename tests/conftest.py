@@ -1,8 +1,14 @@
 """Fixtures and options for every end-to-end test."""
 
+from contextlib import ExitStack, closing
+
 import pytest
 
+from support.disk import Disk
+from support.guest import Guest
+from support.network import Network
 from support.runner import TESTED_BIN, Gpurig
+from support.wheelhouse import Wheelhouse
 
 
 def pytest_addoption(parser):
@@ -24,3 +30,36 @@ def gpurig(tmp_path):
     runner = Gpurig(tmp_path)
     yield runner
     runner.close()
+
+
+@pytest.fixture
+def network(gpurig):
+    """Moves the `gpurig` client into a network with no route out."""
+    with closing(Network(gpurig)) as isolated:
+        yield isolated
+
+
+@pytest.fixture
+def guest(network, tmp_path):
+    """A running server, which the `gpurig` client reaches as `guest.alias`."""
+    with closing(Guest(network, tmp_path)) as server:
+        server.boot()
+        yield server
+
+
+@pytest.fixture
+def wheelhouse(gpurig):
+    """The only package index of the client and the guests; add() stocks it."""
+    return Wheelhouse(gpurig)
+
+
+@pytest.fixture
+def mount_disk(tmp_path_factory):
+    """A function that mounts a small empty disk on a folder of this machine, and returns it."""
+    with ExitStack() as mounted:
+
+        def mount(folder, megabytes=64):
+            image = tmp_path_factory.mktemp("disk") / "disk.img"
+            return mounted.enter_context(closing(Disk(image, folder, megabytes)))
+
+        yield mount
