@@ -40,6 +40,7 @@ libraries = [
 ]
 
 subdir('src')
+subdir('data')
 
 core_library = static_library('gpurig', sources, include_directories: includes, dependencies: libraries)
 core = declare_dependency(link_with: core_library, include_directories: includes, dependencies: libraries)

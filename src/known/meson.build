@@ -1,2 +1,6 @@
 sources += files(
+  'cuda.c',
+  'gpu.c',
+  'table.c',
+  'version.c',
 )

@@ -7,6 +7,7 @@ struct gpu_process {
     int pid;
     int64_t memory_mib;
     char *name;
+    char *user, *job_id; /* NULL unless gpus_find_owners could tell */
 };
 
 /* A number that the driver does not give is negative. */
@@ -33,6 +34,9 @@ struct gpus {
  */
 MUST_USE struct error *gpus_sample(struct gpus *out);
 void gpus_release(struct gpus *gpus);
+
+/* Fills in whose each process is, and which gpurig job's, as far as /proc shows. */
+void gpus_find_owners(struct gpus *gpus);
 
 /* Whether a GPU's full name, such as "NVIDIA A100-SXM4-80GB", is of a kind such as "A100-80GB". */
 bool gpu_is_kind(const struct gpu *gpu, const char *kind);

@@ -1,3 +1,6 @@
 sources += files(
+  'gpus.c',
+  'gpus_json.c',
+  'gpus_owner.c',
   'root.c',
 )

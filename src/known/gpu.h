@@ -1,0 +1,35 @@
+/* GPU models, chips and architectures (data/gpus.tsv, chips.tsv and architectures.tsv). */
+#pragma once
+
+#include "base/mem.h"
+
+enum module_flavour { MODULE_EITHER, MODULE_PROPRIETARY, MODULE_OPEN };
+
+/* Strings live as long as the program. */
+struct known_gpu {
+    const char *name;           /* "A100-80GB"; NULL if only the chip or capability is known */
+    const char *chip;           /* "GA100"; NULL if only the capability is known */
+    const char *architecture;   /* "Ampere" */
+    int capability;             /* 80 for 8.0 */
+    int memory_gib;             /* 0 if unknown */
+    int first_branch;           /* the oldest driver branch for its architecture */
+    int last_branch;            /* 0 while current drivers serve it */
+    enum module_flavour module; /* the kernel module that can drive it */
+};
+
+/* Counts the named models; false past the last. */
+bool known_gpu_at(size_t index, struct known_gpu *out);
+
+/* By the device id of a PCI display or 3D controller of vendor 10de. */
+bool known_gpu_by_pci(unsigned device_id, struct known_gpu *out);
+
+/* By what a person or the driver calls it: "a100-80gb", "rtx 4090", "Tesla V100-SXM2-32GB". */
+bool known_gpu_by_name(const char *name, struct known_gpu *out);
+
+bool known_gpu_by_capability(int capability, struct known_gpu *out);
+
+/*
+ * A name less maker, brand, form factor, case and punctuation, so that spellings of one model are
+ * equal: "A10080GB" for "NVIDIA A100-SXM4-80GB". The caller frees it.
+ */
+NONNULL_RESULT char *gpu_name_key(const char *name);

@@ -1,0 +1,180 @@
+#include "stack/probe/gpus.h"
+
+#include <ctype.h>
+
+#include "base/file.h"
+#include "base/proc.h"
+#include "base/text.h"
+#include "known/gpu.h"
+#include "known/version.h"
+
+/* Waking eight GPUs that are not in persistence mode takes several seconds. */
+enum { SMI_TIMEOUT_MS = 20000 };
+
+/* nvidia-smi quotes nothing, so the one field that may hold a comma goes last in each query. */
+#define GPU_FIELDS                                                                        \
+    "index,uuid,driver_version,memory.total,memory.used,utilization.gpu,temperature.gpu," \
+    "power.draw,power.limit"
+#define QUERY_GPUS "--query-gpu=" GPU_FIELDS ",compute_cap,name"
+#define QUERY_GPUS_OF_OLD_DRIVER "--query-gpu=" GPU_FIELDS ",name"
+#define QUERY_PROCESSES "--query-compute-apps=gpu_uuid,pid,used_memory,process_name"
+
+/* WSL keeps it off the PATH of services and SSH commands. */
+#define SMI_OF_WSL "/usr/lib/wsl/lib/nvidia-smi"
+
+static char *find_smi(void)
+{
+    char *path = proc_find("nvidia-smi");
+    return path || !file_exists(SMI_OF_WSL) ? path : xstrdup(SMI_OF_WSL);
+}
+
+static struct error *complaint(struct proc_result *result)
+{
+    struct buf *said = result->err.len ? &result->err : &result->out;
+    buf_trim(said);
+    if (!said->len)
+        return error_new(ERR_FAILED, "nvidia-smi failed with status %d", result->status);
+    int first_line = (int)SMALLER(strcspn(said->data, "\n"), 300);
+    return error_new(ERR_FAILED, "nvidia-smi says \"%.*s\"", first_line, said->data);
+}
+
+/* Appends the lines of nvidia-smi's answer. Having no device is an answer, with no lines. */
+static struct error *ask(const char *smi, const char *query, struct strv *lines)
+{
+    AUTO(proc_result_release) struct proc_result result = {0};
+    struct proc proc = {
+        .argv = WORDS(smi, query, "--format=csv,noheader,nounits"),
+        .timeout_ms = SMI_TIMEOUT_MS,
+    };
+    TRY(proc_run(&proc, &result));
+    if (starts_with(buf_str(&result.out), "No devices were found"))
+        return NULL;
+    if (result.status != 0)
+        return complaint(&result);
+    strv_split(lines, buf_str(&result.out), "\r\n");
+    return NULL;
+}
+
+/* Cuts the next field from a line. After the last one, *line is NULL. */
+static const char *take_field(char **line)
+{
+    const char *field = strsep(line, ",");
+    if (*line)
+        *line += strspn(*line, " ");
+    return field ? field : "";
+}
+
+/* What is not known comes as "[N/A]", "[Not Supported]", "[Insufficient Permissions]" or such. */
+static double take_number(char **line)
+{
+    const char *field = take_field(line);
+    double number = isdigit((unsigned char)*field) ? strtod(field, NULL) : -1;
+    return number <= INT32_MAX ? number : -1;
+}
+
+static int capability_by_name(const char *name)
+{
+    struct known_gpu known;
+    return known_gpu_by_name(name, &known) ? known.capability : -1;
+}
+
+static void add_gpu(struct gpus *gpus, char *line, bool has_capability)
+{
+    struct gpu gpu = {.index = (int)take_number(&line)};
+    const char *uuid = take_field(&line);
+    const char *driver_version = take_field(&line);
+    gpu.memory_total_mib = (int64_t)take_number(&line);
+    gpu.memory_used_mib = (int64_t)take_number(&line);
+    gpu.use_percent = (int)take_number(&line);
+    gpu.temperature_c = (int)take_number(&line);
+    gpu.power_w = take_number(&line);
+    gpu.power_limit_w = take_number(&line);
+    int capability = has_capability ? capability_parse(take_field(&line)) : 0;
+
+    /* Warnings come among the rows. */
+    if (gpu.index < 0 || !line)
+        return;
+    gpu.uuid = xstrdup(uuid);
+    gpu.name = xstrdup(line);
+    gpu.capability = capability ? capability : capability_by_name(line);
+    replace_string(&gpus->driver_version, xstrdup(driver_version));
+    VEC_PUSH(gpus, gpu);
+}
+
+static void add_process(struct gpus *gpus, char *line)
+{
+    const char *uuid = take_field(&line);
+    int pid = (int)take_number(&line);
+    int64_t memory_mib = (int64_t)take_number(&line);
+    VEC_EACH (gpu, gpus)
+        if (line && pid > 0 && streq(gpu->uuid, uuid))
+            VEC_PUSH(&gpu->processes, (struct gpu_process){pid, memory_mib, xstrdup(line)});
+}
+
+static struct error *read_gpus(const char *smi, struct gpus *gpus)
+{
+    AUTO(strv_release) struct strv lines = {0};
+    struct error *err = ask(smi, QUERY_GPUS, &lines);
+
+    /* Drivers before 510 refuse the whole query, and name the field. */
+    bool old_driver = err && strstr(err->message, "compute_cap");
+    if (old_driver) {
+        error_free(err);
+        err = ask(smi, QUERY_GPUS_OF_OLD_DRIVER, &lines);
+    }
+    VEC_EACH (line, &lines)
+        add_gpu(gpus, *line, !old_driver);
+    return err;
+}
+
+static struct error *read_processes(const char *smi, struct gpus *gpus)
+{
+    AUTO(strv_release) struct strv lines = {0};
+    /* Some virtual GPUs list no processes; their other figures are still worth having. */
+    TRY(error_ignore(ask(smi, QUERY_PROCESSES, &lines), ERR_FAILED));
+    VEC_EACH (line, &lines)
+        add_process(gpus, *line);
+    return NULL;
+}
+
+struct error *gpus_sample(struct gpus *out)
+{
+    AUTO(gpus_release) struct gpus gpus = {0};
+    AUTO(freep) char *smi = find_smi();
+    struct error *err = smi ? read_gpus(smi, &gpus) : NULL;
+    if (!err && gpus.len)
+        err = read_processes(smi, &gpus);
+    if (err)
+        return error_hint(error_wrap(err, "cannot read the GPUs"), "run 'gpurig doctor'");
+    *out = TAKE_STRUCT(gpus);
+    return NULL;
+}
+
+void gpus_release(struct gpus *gpus)
+{
+    VEC_EACH (gpu, gpus) {
+        VEC_EACH (process, &gpu->processes) {
+            free(process->name);
+            free(process->user);
+            free(process->job_id);
+        }
+        free(gpu->processes.items);
+        free(gpu->uuid);
+        free(gpu->name);
+    }
+    free(gpus->items);
+    free(gpus->driver_version);
+    *gpus = (struct gpus){0};
+}
+
+bool gpu_is_kind(const struct gpu *gpu, const char *kind)
+{
+    struct known_gpu has, wanted;
+    if (known_gpu_by_name(gpu->name, &has) && known_gpu_by_name(kind, &wanted)) {
+        /* A variant serves for its plain model: an A100-80GB for an A100, but not the reverse. */
+        const char *variant = skip_prefix(has.name, wanted.name);
+        return variant && (!*variant || *variant == '-');
+    }
+    AUTO(freep) char *name_key = gpu_name_key(gpu->name), *kind_key = gpu_name_key(kind);
+    return streq(name_key, kind_key);
+}

@@ -1,0 +1,129 @@
+#include "unit.h"
+
+#include "base/text.h"
+#include "known/cuda.h"
+#include "known/gpu.h"
+#include "known/table.h"
+#include "known/version.h"
+#include "stack/probe/gpus.h"
+
+extern const struct known_table chips_table, gpus_table;
+
+static void versions_compare_by_number(UNUSED void **state)
+{
+    assert_true(version_compare("12.10", "12.9") > 0);
+    assert_true(version_compare("550.54.14", "550.127.05") < 0);
+    assert_true(version_compare("99999999999999", "1") > 0);
+    assert_int_equal(version_compare("2.5+cu124", "2.5.0"), 0);
+    assert_true(version_compare(NULL, "1") < 0);
+    assert_true(version_at_least("580.65.06", "580"));
+    assert_true(version_in_series("12.4.1", "12.4"));
+    assert_false(version_in_series("12.40", "12.4"));
+    assert_int_equal(version_part("535.54.03", 2), 3);
+    assert_int_equal(capability_parse("12.0"), 120);
+    assert_int_equal(capability_parse("[N/A]"), 0);
+}
+
+static void gpus_are_found_by_pci_id(UNUSED void **state)
+{
+    struct known_gpu gpu;
+    assert_true(known_gpu_by_pci(0x102d, &gpu));
+    assert_string_equal(gpu.name, "K80");
+    assert_int_equal(gpu.capability, 37);
+    assert_int_equal(gpu.last_branch, 470);
+    assert_int_equal(gpu.module, MODULE_PROPRIETARY);
+
+    assert_true(known_gpu_by_pci(0x25a2, &gpu)); /* a laptop's RTX 3050 */
+    assert_null(gpu.name);
+    assert_string_equal(gpu.architecture, "Ampere");
+    assert_int_equal(gpu.capability, 86);
+
+    assert_true(known_gpu_by_pci(0x2342, &gpu));
+    assert_int_equal(gpu.module, MODULE_OPEN);
+    assert_false(known_gpu_by_pci(0xffff, &gpu));
+}
+
+static void every_model_agrees_with_its_chips(UNUSED void **state)
+{
+    KNOWN_EACH (row, &gpus_table) {
+        AUTO(strv_release) struct strv ids = {0};
+        strv_split(&ids, known_text(row, "pci_ids"), ",");
+        VEC_EACH (id, &ids) {
+            struct known_gpu gpu;
+            struct known_row chip;
+            assert_true(known_gpu_by_pci((unsigned)strtoul(*id, NULL, 16), &gpu));
+            assert_string_equal(gpu.name, known_text(row, "name"));
+            assert_true(known_find(&chips_table, "chip", gpu.chip, &chip));
+            assert_string_equal(known_text(chip, "capability"), known_text(row, "capability"));
+        }
+    }
+}
+
+static void gpus_are_found_by_any_spelling(UNUSED void **state)
+{
+    static const char *const names[][2] = {
+        {"l4", "L4"},
+        {"rtx 4090", "RTX4090"},
+        {"NVIDIA GeForce RTX 3090 Ti", "RTX3090Ti"},
+        {"NVIDIA A100-SXM4-40GB", "A100"},
+        {"NVIDIA A100 80GB PCIe", "A100-80GB"},
+        {"Tesla V100S-PCIE-32GB", "V100-32GB"},
+        {"NVIDIA H100 80GB HBM3", "H100"},
+        {"NVIDIA H200 NVL", "H200"},
+        {"NVIDIA GH200 480GB", "GH200"},
+        {"NVIDIA RTX 6000 Ada Generation", "RTX6000Ada"},
+        {"NVIDIA RTX PRO 6000 Blackwell Server Edition", "RTXPRO6000"},
+    };
+    struct known_gpu gpu;
+    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+        assert_true(known_gpu_by_name(names[i][0], &gpu));
+        assert_string_equal(gpu.name, names[i][1]);
+    }
+    assert_false(known_gpu_by_name("A100-90GB", &gpu));
+    assert_false(known_gpu_by_name("", &gpu));
+}
+
+static bool is_kind(const char *name, const char *kind)
+{
+    AUTO(freep) char *copy = xstrdup(name);
+    return gpu_is_kind(&(struct gpu){.name = copy}, kind);
+}
+
+static void a_kind_is_a_whole_model_name(UNUSED void **state)
+{
+    assert_true(is_kind("NVIDIA A100-SXM4-80GB", "A100-80GB"));
+    assert_true(is_kind("NVIDIA A100-SXM4-80GB", "a100"));
+    assert_true(is_kind("NVIDIA GeForce MX150", "mx150"));
+    assert_false(is_kind("NVIDIA A100-SXM4-40GB", "A100-80GB"));
+    assert_false(is_kind("NVIDIA A100-SXM4-40GB", "A10"));
+    assert_false(is_kind("NVIDIA A10G", "A10"));
+    assert_false(is_kind("NVIDIA L40S", "L4"));
+}
+
+static void toolkits_are_found(UNUSED void **state)
+{
+    struct known_cuda cuda;
+    assert_true(known_cuda("12.4.131", &cuda));
+    assert_string_equal(cuda.driver_floor, "525.60.13");
+    assert_int_equal(cuda.newest_gcc, 13);
+    assert_false(known_cuda("12.7", &cuda));
+    assert_true(known_cuda_of_driver("535.183.01", &cuda));
+    assert_string_equal(cuda.version, "12.2");
+    assert_true(known_cuda_newest_for(37, &cuda));
+    assert_string_equal(cuda.version, "11.8");
+    assert_true(known_cuda_oldest_for(120, &cuda));
+    assert_string_equal(cuda.version, "12.8");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(versions_compare_by_number),
+        cmocka_unit_test(gpus_are_found_by_pci_id),
+        cmocka_unit_test(every_model_agrees_with_its_chips),
+        cmocka_unit_test(gpus_are_found_by_any_spelling),
+        cmocka_unit_test(a_kind_is_a_whole_model_name),
+        cmocka_unit_test(toolkits_are_found),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
