@@ -1,0 +1,1 @@
+"""What scripts/bench runs: each module here but `frame` has `def run() -> list[Row]`."""
