@@ -3,7 +3,7 @@ project(
   'c',
   version: '0.1.0',
   license: 'Apache-2.0',
-  meson_version: '>= 0.61',
+  meson_version: '>= 0.63',
   default_options: ['c_std=gnu17', 'warning_level=2'],
 )
 
@@ -28,6 +28,20 @@ add_project_arguments(
   language: 'c',
 )
 
+main = files('src/cli/main.c')
+link_args = []
+
+# The release executable: one file that runs on any Linux. See docs/building.md.
+if get_option('prefer_static')
+  add_project_arguments('-ffunction-sections', '-fdata-sections', language: 'c')
+  # glibc warns of each function that would load a shared library; none may get in.
+  link_args += ['-static-pie', '-Wl,--gc-sections', '-Wl,--fatal-warnings']
+  main += files('src/base/static.c')
+  foreach name : ['dlopen', 'getaddrinfo', 'gethostbyname', 'getservbyname', 'getservbyport_r', 'nl_langinfo']
+    link_args += '-Wl,--wrap=' + name
+  endforeach
+endif
+
 libraries = [
   cc.find_library('m'),
   dependency('jansson'),
@@ -45,7 +59,7 @@ subdir('data')
 core_library = static_library('gpurig', sources, include_directories: includes, dependencies: libraries)
 core = declare_dependency(link_with: core_library, include_directories: includes, dependencies: libraries)
 
-gpurig = executable('gpurig', 'src/cli/main.c', dependencies: core, install: true)
+gpurig = executable('gpurig', main, dependencies: core, link_args: link_args, install: true)
 
 cmocka = dependency('cmocka', required: false)
 if cmocka.found()

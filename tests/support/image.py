@@ -1,6 +1,7 @@
 """The Debian system that every guest starts from. Run this module to make it ahead of the tests."""
 
 import shutil
+import sys
 from pathlib import Path
 
 from support.cache import CACHE, digest, locked
@@ -38,6 +39,7 @@ def guest_image() -> Path:
     image = CACHE / f"guest-{digest(SUITE, _PACKAGES, _SETUP)}" / "root"
     with locked("guest"):
         if not image.exists():
+            print(f"Making the guests' system in {image}, once...", file=sys.stderr)
             image.parent.mkdir(mode=0o700, exist_ok=True)  # it will hold set-user-id programs
             draft = image.with_name("draft")
             shutil.rmtree(draft, ignore_errors=True)

@@ -1,0 +1,26 @@
+# shellcheck shell=bash disable=SC2034
+# The Debian and Ubuntu packages that each script installs.
+
+BUILD_PACKAGES=(
+    gcc libc6-dev meson ninja-build pkg-config
+    libarchive-dev libelf-dev libjansson-dev libpcre2-dev libsqlite3-dev libssl-dev libxxhash-dev
+    libyaml-dev libzstd-dev zlib1g-dev
+    # What gpurig itself calls on to run a job.
+    ca-certificates openssh-client python3-pip
+)
+
+# A static build makes its own libcurl, and a dynamic one takes the system's.
+CURL_PACKAGES=(autoconf automake dpkg-dev libc-ares-dev libtool make patch)
+DYNAMIC_PACKAGES=(libcurl4-openssl-dev)
+
+DEVELOP_PACKAGES=("${BUILD_PACKAGES[@]}" "${DYNAMIC_PACKAGES[@]}" git libcmocka-dev python3-venv)
+
+TEST_PACKAGES=(
+    "${DEVELOP_PACKAGES[@]}"
+    g++ procps rsync
+    # To make guests.
+    debian-archive-keyring debootstrap e2fsprogs iproute2 mount systemd-container
+)
+
+# One version of clang's tools, because each formats and warns a little differently.
+LINT_PACKAGES=("${DEVELOP_PACKAGES[@]}" clang-format-14 clang-tidy-14 shellcheck)

@@ -1,0 +1,34 @@
+# Reports each #include, in the given files under src/, that reaches into a room above its own.
+
+BEGIN {
+    count = split("base known wire cloud job store stack offer target watch agent report cli", rooms)
+    for (i = 1; i <= count; i++)
+        level[rooms[i]] = i
+}
+
+function complain(message) {
+    printf "%s:%d: %s\n", FILENAME, FNR, message
+    status = 1
+}
+
+FNR == 1 {
+    split(FILENAME, path, "/")
+    room = path[2]
+    if (!(room in level))
+        complain(room "/ is not a room; list it in scripts/lib/rooms.awk")
+}
+
+/^[ \t]*#[ \t]*include/ && (room in level) {
+    split($0, words, /["<>]/)
+    parts = split(words[2], path, "/")
+    if (parts > 1 && (path[1] in level)) {
+        if (level[path[1]] > level[room])
+            complain(room "/ may not include " path[1] "/, which is above it")
+    } else if (/"/ && words[2] ~ /\.h$/) {
+        complain("write this include as \"room/file.h\"")
+    }
+    if (words[2] ~ /\.\.\//)
+        complain("an include may not climb with ../")
+}
+
+END { exit status }
