@@ -1,7 +1,7 @@
 name: rbm
 
 envs:
-  EPOCHS: 250
+  EPOCHS: 200
   CHECKPOINT_SECONDS: 4 # well over keep_quiet, so that the folder rests between checkpoints
 
 keep_quiet: 1s

@@ -30,7 +30,7 @@ from sklearn.manifold import TSNE
 
 DIMENSIONS = 64
 BATCH = 2048
-RATE = 0.02
+RATE = 0.01
 OFFSETS = np.array([-4, -3, -2, -1, 1, 2, 3, 4])  # of a word's context
 NEGATIVES = 5  # noise words that weigh against each true one
 NOISE_POOL = 128  # A batch shares its noise words, which makes their scores one matrix product.
@@ -38,7 +38,7 @@ MIN_COUNT = 10
 MAX_WORDS = 50_000
 MIN_WORDS = 50
 COMMON = 2e-4  # Words with a greater share of the text are thinned out.
-PROBES = "war france taxes october three navy schools oil railroad wheat"
+PROBES = "freedom france taxes october three navy schools oil railroad wheat"
 
 CHECKPOINT = Path("checkpoint.npz")
 METRICS = Path("metrics.jsonl")
@@ -63,7 +63,7 @@ def read_text(path: Path | None) -> str:
 
 def split_words(text: str) -> list[str]:
     text = unicodedata.normalize("NFKC", text).lower().replace("\u2019", "'")
-    return re.findall(r"[^\W\d_]+(?:'[^\W\d_]+)?", text)
+    return re.findall(r"\b[^\W\d]+(?:'[^\W\d]+)?\b", text)
 
 
 class Corpus:
