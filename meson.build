@@ -45,6 +45,9 @@ endif
 libraries = [
   cc.find_library('m'),
   dependency('jansson'),
+  dependency('libarchive'),
+  dependency('libcrypto'),
+  dependency('libcurl'),
   dependency('libelf'),
   dependency('libpcre2-8'),
   dependency('libxxhash'),

@@ -6,6 +6,7 @@ sources += files(
   'error.c',
   'file.c',
   'hash.c',
+  'http.c',
   'json.c',
   'mem.c',
   'notes.c',
