@@ -15,4 +15,5 @@ sources += files(
   'show.c',
   'strv.c',
   'text.c',
+  'units.c',
 )

@@ -19,3 +19,11 @@ struct job_flags {
  */
 MUST_USE struct error *job_load(const struct job_flags *flags, struct spec *out,
                                 struct strv *secrets);
+
+enum key_scope {
+    KEY_ANYWHERE,
+    KEY_RENTED_ONLY, /* it describes a rented machine, and has no effect on one's own */
+};
+
+/* For a key of spec.uses. */
+enum key_scope job_key_scope(const char *key);

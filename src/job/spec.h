@@ -86,3 +86,12 @@ json_t *spec_to_json(const struct spec *spec);
 MUST_USE struct error *spec_from_json(const json_t *json, struct spec *out);
 
 void spec_release(struct spec *spec);
+
+/* The forms that a spec's paths take: http(s); plain and relative; plain below "/" or "~". */
+bool spec_is_url(const char *source);
+bool spec_is_inside(const char *path);
+bool spec_is_outside(const char *path);
+
+/* The length of the variable's name that `text` begins with, or 0. */
+size_t variable_name_len(const char *text);
+bool is_variable_name(const char *text);

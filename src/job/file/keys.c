@@ -1,0 +1,248 @@
+#include "job/file/keys.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "job/file/values.h"
+
+static struct error *check_limit(const char *text)
+{
+    int64_t ms = 0;
+    return parse_time_limit(text, &ms);
+}
+
+static struct error *check_quiet(const char *text)
+{
+    int64_t ms = 0;
+    return parse_duration(text, SECOND_MS, &ms);
+}
+
+static struct error *check_price(const char *text)
+{
+    double usd = 0;
+    return parse_price(text, &usd);
+}
+
+static struct error *check_cpus(const char *text)
+{
+    return parse_cpus(text, &(struct amount){0});
+}
+
+static struct error *check_memory(const char *text)
+{
+    return parse_memory(text, 1, &(struct amount){0});
+}
+
+static struct error *check_disk(const char *text)
+{
+    return parse_disk(text, &(struct amount){0});
+}
+
+static struct error *check_autostop(const char *text)
+{
+    bool on = false;
+    return error_failed(parse_bool(text, &on)) && !streq(text, "-1") ? check_quiet(text) : NULL;
+}
+
+#define NUMBER "[0-9]*\\.?[0-9]+ *"
+#define SIZE NUMBER "([kKmMgGtTpP][iI]?[bB]?)?"
+#define DURATION "(" NUMBER "[mMsShHdDwW][a-zA-Z]* *)+"
+#define DOLLARS "([$a-zA-Z]+ *)?"
+#define VARIABLE "[A-Za-z_][A-Za-z0-9_]*"
+
+/* clang-format off */
+
+static const struct shape
+    text = {"text", SCALAR_TEXT},
+    script = {"text; write several lines below '|'", SCALAR_TEXT},
+    truth = {"true or false", SCALAR_BOOL},
+    count = {"a whole number", SCALAR_WHOLE, .least = 0, .most = INT32_MAX},
+    nodes = {"a whole number", SCALAR_WHOLE, .least = 1, .most = INT32_MAX},
+    priority = {"a whole number", SCALAR_WHOLE, .least = -1000, .most = 1000},
+    texts = {"text, or a list of it", SCALAR_TEXT, .items = &text},
+    text_map = {"a map of 'name: text'", .values = &text},
+    anything = {"anything", SCALAR_TEXT, .items = &anything, .values = &anything, .may_be_empty = true},
+    any_list = {"a list", .items = &anything},
+    any_map = {"a map", .values = &anything},
+    text_or_map = {"text or a map", SCALAR_TEXT, .values = &anything};
+
+static const struct shape
+    time_limit = {"a duration such as 8h", SCALAR_FORM, .check = check_limit, .pattern = DURATION},
+    quiet = {"a duration such as 5s", SCALAR_FORM, .check = check_quiet, .pattern = NUMBER "|" DURATION},
+    price = {"US dollars", SCALAR_QUANTITY, .check = check_price, .pattern = DOLLARS NUMBER DOLLARS},
+    cpus = {"a number such as 4 or 4+", SCALAR_QUANTITY, .check = check_cpus, .pattern = NUMBER "\\+?"},
+    memory = {"a size such as 16 or 16+", SCALAR_QUANTITY, .check = check_memory, .pattern = SIZE "[+x]?"},
+    disk = {"a size such as 256", SCALAR_QUANTITY, .check = check_disk, .pattern = SIZE "\\+?"};
+
+static const struct shape
+    disk_tier = {"a word", SCALAR_WORD, .words = WORDS("low", "medium", "high", "ultra", "best", "none")},
+    network_tier = {"a word", SCALAR_WORD, .words = WORDS("standard", "best")},
+    wait_for = {"a word", SCALAR_WORD, .words = WORDS("jobs_and_ssh", "jobs", "none")};
+
+static const char *const strategies[] = {"EAGER_NEXT_REGION", "FAILOVER", NULL};
+
+static const struct shape
+    strategy = {"a word", SCALAR_WORD, .words = strategies},
+    exit_code = {"an exit status", SCALAR_WHOLE, .least = 0, .most = 255},
+    exit_codes = {"an exit status, or a list of them", SCALAR_WHOLE, .least = 0, .most = 255, .items = &exit_code};
+
+static const struct key recovery_keys[] = {
+    {"strategy", &strategy, "Where to look first after a preemption.", KEY_RENTED_ONLY},
+    {"max_restarts_on_errors", &count, "How often to start again after the script itself fails."},
+    {"recover_on_exit_codes", &exit_codes, "Exit statuses after which the job always starts again."},
+    {0},
+};
+
+static const struct key autostop_keys[] = {
+    {"idle_minutes", &count, "Minutes of idleness before the machine stops."},
+    {"down", &truth, "Delete the machine instead of stopping it."},
+    {"wait_for", &wait_for, "What counts as activity."},
+    {"hook", &script, "Bash text to run before the machine stops."},
+    {"hook_timeout", &count, "Seconds that the hook may take."},
+    {0},
+};
+
+static const struct shape
+    recovery = {"a strategy or a map", SCALAR_WORD, .words = strategies, .keys = recovery_keys},
+    autostop = {"true, minutes or a map", SCALAR_FORM, .check = check_autostop, .keys = autostop_keys,
+                .pattern = "[a-zA-Z]{2,5}|-1|" NUMBER "|" DURATION},
+    gpus = {"GPUs, such as L4, L4:2 or [L4, T4]", SCALAR_TEXT, .items = &text, .values = &text};
+
+static const struct key machine_keys[] = {
+    {"infra", &text, "Where to run, as --on spells it: local or ssh/HOST."},
+    {"cloud", &text, "The older spelling of infra's first part."},
+    {"region", &text, "The older spelling of infra's second part."},
+    {"zone", &text, "The older spelling of infra's third part."},
+    {"accelerators", &gpus, "GPUs: L4, L4:2 or any; a list is tried in order, a set cheapest first."},
+    {"gpus", &gpus, "Another name for accelerators."},
+    {"cpus", &cpus, "Cores: 8 exactly, or 8+ at least."},
+    {"memory", &memory, "Memory, in GB unless a unit is given: 32 exactly, or 32+ at least."},
+    {"job_recovery", &recovery, "When to start again after a failure."},
+    {"spot_recovery", &recovery, "The older name of job_recovery."},
+    {"image_id", &text_or_map, "A machine image, or docker:NAME."},
+    {"ports", &texts, "Ports to reach through a tunnel."},
+    {"volumes", &any_list, "Disks to attach."},
+    {"accelerator_args", &any_map, "Settings for TPUs."},
+    {"priority", &priority, "The job's rank in a queue."},
+    {"priority_class", &text, "The job's class in a queue."},
+    {"use_spot", &truth, "Rent a spot machine.", KEY_RENTED_ONLY},
+    {"instance_type", &text, "The cloud's name for the machine.", KEY_RENTED_ONLY},
+    {"disk_size", &disk, "The size of the disk, in GB unless a unit is given.", KEY_RENTED_ONLY},
+    {"disk_tier", &disk_tier, "The speed of the disk.", KEY_RENTED_ONLY},
+    {"local_disk", &text, "The machine's own fast disk.", KEY_RENTED_ONLY},
+    {"ephemeral_storage", &disk, "The size of scratch space.", KEY_RENTED_ONLY},
+    {"network_tier", &network_tier, "The speed of the network.", KEY_RENTED_ONLY},
+    {"max_hourly_cost", &price, "The highest price an hour, in US dollars.", KEY_RENTED_ONLY},
+    {"labels", &text_map, "Tags for the machine.", KEY_RENTED_ONLY},
+    {"autostop", &autostop, "When an idle machine stops.", KEY_RENTED_ONLY},
+    {"_cluster_config_overrides", &any_map, "Internal to SkyPilot."},
+    {"_docker_login_config", &any_map, "Internal to SkyPilot."},
+    {"_is_image_managed", &truth, "Internal to SkyPilot."},
+    {"_no_missing_accel_warnings", &truth, "Internal to SkyPilot."},
+    {"_requires_fuse", &truth, "Internal to SkyPilot."},
+    {0},
+};
+
+static const struct shape
+    machine = {"a map of resources", .keys = machine_keys},
+    machines = {"a list of maps of resources", .items = &machine};
+
+static const struct key choice_keys[] = {
+    {"any_of", &machines, "Alternatives, cheapest first. They inherit the keys around them."},
+    {"ordered", &machines, "Alternatives, in this order. They inherit the keys around them."},
+    {"candidates", &any_list, "Alternatives for SkyPilot's former benchmarks."},
+    {0},
+};
+
+static const struct key limit_keys[] = {
+    {"deadline", &time_limit, "Save and stop the job this long after it was submitted."},
+    {"budget", &price, "The most that the job may cost, in US dollars.", KEY_RENTED_ONLY},
+    {"work", &time_limit, "How long the work is expected to take.", KEY_RENTED_ONLY},
+    {"idle", &time_limit, "How long a rented machine may sit idle.", KEY_RENTED_ONLY},
+    {0},
+};
+
+static const struct key git_keys[] = {
+    {"url", &text, "The repository."},
+    {"ref", &text, "A branch, tag or commit."},
+    {0},
+};
+
+static const struct shape
+    resources = {"a map such as {accelerators: L4}", .keys = machine_keys, .more = choice_keys},
+    limits = {"a map such as {deadline: 8h}", .keys = limit_keys},
+    workdir = {"a folder", SCALAR_TEXT, .keys = git_keys},
+    envs = {"a map of 'NAME: value'", .values = &text, .name_pattern = VARIABLE},
+    secrets = {"a map of 'NAME: value', or a list of names", .items = &text, .values = &text},
+    data = {"a map of 'name: folder, file or URL'", .values = &text},
+    file_mounts = {"a map of 'destination: source'", .values = &text_or_map};
+
+static const struct key job_keys[] = {
+    {"name", &text, "The job's name. Default: that of the folder or file."},
+    {"run", &script, "Bash text: the job itself."},
+    {"setup", &script, "Bash text that runs before `run`, on every attempt."},
+    {"workdir", &workdir, "The folder to send, in which the job starts."},
+    {"resources", &resources, "The machine that the job needs."},
+    {"stack", &texts, "Python and its packages. Default: the folder's requirement files."},
+    {"envs", &envs, "Environment variables. One left empty must be given with --env."},
+    {"secrets", &secrets, "Variables that stay out of records. One left empty must be given with --secret."},
+    {"data", &data, "Inputs, by their name in the working folder. They are never saved or pulled."},
+    {"file_mounts", &file_mounts, "Files and folders to copy to the machine."},
+    {"keep", &texts, "What to save and bring home, in gitignore syntax; ~/PATH and //PATH are outside."},
+    {"keep_quiet", &quiet, "How long files must rest before they are saved. Default: 5s."},
+    {"limits", &limits, "Where the job must stop."},
+    {"num_nodes", &nodes, "The number of machines."},
+    {"notify", &anything, "Where to send word of the job."},
+    {"service", &any_map, "A service with replicas."},
+    {"pool", &any_map, "A pool of workers."},
+    {"volumes", &any_map, "Volumes to mount."},
+    {"config", &any_map, "SkyPilot's settings and hooks."},
+    {"event_callback", &script, "Bash text to run when the job's state changes."},
+    {"managed_secrets", &any_list, "Secrets that SkyPilot's server holds."},
+    {"api_server_access", &truth, "Whether the job may call SkyPilot's server."},
+    {"inputs", &text_map, "The size of the input, for estimates of cost.", KEY_RENTED_ONLY},
+    {"outputs", &text_map, "The size of the output, for estimates of cost.", KEY_RENTED_ONLY},
+    {"file_mounts_mapping", &any_map, "Internal to SkyPilot."},
+    {"volume_mounts", &any_list, "Internal to SkyPilot."},
+    {"_metadata", &any_map, "SkyPilot's notes on a task, which ask for nothing."},
+    {0},
+};
+
+/* clang-format on */
+
+const struct shape job_shape = {"keys such as 'run: python train.py'", .keys = job_keys};
+
+const struct key *shape_key_at(const struct shape *shape, size_t index)
+{
+    const struct key *const tables[] = {shape->keys, shape->more};
+    for (size_t i = 0; i < ARRAY_LEN(tables); i++)
+        for (const struct key *key = tables[i]; key && key->name; key++)
+            if (index-- == 0)
+                return key;
+    return NULL;
+}
+
+const struct key *shape_key(const struct shape *shape, const char *name)
+{
+    const struct key *key = NULL;
+    for (size_t i = 0; (key = shape_key_at(shape, i)); i++)
+        if (streq(key->name, name))
+            break;
+    return key;
+}
+
+enum key_scope job_key_scope(const char *key)
+{
+    AUTO(strv_release) struct strv names = {0};
+    strv_split(&names, key, ".");
+    const struct shape *shape = &job_shape;
+    VEC_EACH (name, &names) {
+        const struct key *row = shape_key(shape, *name);
+        if (!row)
+            break;
+        if (row->scope != KEY_ANYWHERE)
+            return row->scope;
+        shape = row->shape;
+    }
+    return KEY_ANYWHERE;
+}

@@ -1,0 +1,119 @@
+#include "base/file.h"
+#include "base/text.h"
+#include "job/file/read.h"
+
+char *remote_path_tidy(const char *path)
+{
+    AUTO(strv_release) struct strv parts = {0};
+    strv_split(&parts, path, "/");
+    AUTO(buf_release) struct buf tidy = {0};
+    VEC_EACH (part, &parts) {
+        bool first = !tidy.len && path[0] != '/';
+        if (first && (streq(*part, "$HOME") || streq(*part, "${HOME}")))
+            buf_addc(&tidy, '~');
+        else if (!streq(*part, "."))
+            buf_addf(&tidy, "%s%s", first ? "" : "/", *part);
+    }
+    const char *in_workdir = path_inside(buf_str(&tidy), "~/sky_workdir");
+    return xasprintf("%s", in_workdir ? in_workdir : buf_str(&tidy));
+}
+
+/* The real path of the local file or folder that a node names. */
+static struct error *find_source(const struct node *node, const struct origin *origin, char **out)
+{
+    AUTO(freep) char *path = origin_path(origin, node->text, !node->line);
+    char *real = *node->text ? realpath(path, NULL) : NULL;
+    if (real) {
+        *out = real;
+        return NULL;
+    }
+    if (!*node->text)
+        return error_hint(node_error(node, "the path is empty"), "name a file or folder");
+    struct error *err = node_blame(node, error_errno("cannot find '%s'", path));
+    if (strchr(node->text, '$'))
+        return error_hint(err, "only variables under 'envs' are replaced; write ~ for your home");
+    if (node->line && !origin->sends_dir)
+        return error_hint(err, "paths start where the command is typed, not at the job file");
+    return error_hint(err, "name a file or folder on this computer");
+}
+
+static struct error *read_workdir(const struct node *workdir, const struct origin *origin,
+                                  char **out)
+{
+    if (!workdir && !origin->sends_dir)
+        return NULL;
+    if (!workdir) {
+        *out = realpath(origin->dir, NULL);
+        return *out ? NULL : error_as(error_errno("cannot find '%s'", origin->dir), ERR_USAGE);
+    }
+    if (!workdir->text)
+        return error_hint(node_error(workdir, "'workdir' is empty"), "name a folder");
+    TRY(find_source(workdir, origin, out));
+    if (dir_exists(*out))
+        return NULL;
+    return error_hint(node_error(workdir, "'%s' is not a folder", workdir->text),
+                      "name the folder that holds it");
+}
+
+static struct error *check_dest(const struct node *entry, const char *dest, bool may_be_outside,
+                                const struct mounts *earlier)
+{
+    if (may_be_outside && !spec_is_inside(dest) && !spec_is_outside(dest))
+        return error_hint(node_error(entry, "cannot copy to '%s'", entry->key),
+                          "name a path without '..' below the working folder, ~ or /");
+    if (!may_be_outside && !spec_is_inside(dest))
+        return error_hint(node_error(entry, "'%s' is not a name in the working folder", entry->key),
+                          "give a name such as 'corpus'; 'file_mounts' can copy elsewhere");
+    VEC_EACH (mount, earlier)
+        if (streq(mount->dest, dest))
+            return error_hint(node_error(entry, "'%s' is given twice", dest),
+                              "keep one of the two");
+    return NULL;
+}
+
+static struct error *add_mount(const struct node *entry, const struct origin *origin,
+                               bool may_be_outside, struct mounts *out)
+{
+    if (!entry->text)
+        return error_hint(node_error(entry, "'%s' has no source", entry->key),
+                          "write 'NAME: PATH', with a space after the colon");
+    AUTO(freep) char *source = spec_is_url(entry->text) ? xstrdup(entry->text) : NULL;
+    if (!source)
+        TRY(find_source(entry, origin, &source));
+
+    /* As with cp, a file that is copied to "folder/" keeps its name. */
+    bool into = ends_with(entry->key, "/") && !spec_is_url(source) && !dir_exists(source);
+    AUTO(freep) char *written = xasprintf("%s%s", entry->key, into ? path_name(entry->text) : "");
+    AUTO(freep) char *dest = remote_path_tidy(written);
+    TRY(check_dest(entry, dest, may_be_outside, out));
+    VEC_PUSH(out, (struct mount){TAKE(dest), TAKE(source)});
+    return NULL;
+}
+
+/* Data is shared between jobs, so nothing else may be put at or inside its place. */
+static struct error *check_data_alone(const struct node *data, const struct spec *spec)
+{
+    const struct mounts *const lists[] = {&spec->data, &spec->file_mounts};
+    for (size_t i = 0; i < spec->data.len; i++) {
+        const struct mount *input = &spec->data.items[i];
+        for (size_t j = 0; j < ARRAY_LEN(lists); j++)
+            VEC_EACH (other, lists[j])
+                if (other != input && path_inside(other->dest, input->dest))
+                    return error_hint(node_error(node_item(data, i),
+                                                 "'%s' would land in the data '%s'", other->dest,
+                                                 input->dest),
+                                      "give one of them another name");
+    }
+    return NULL;
+}
+
+struct error *read_mounts(const struct node *root, const struct origin *origin, struct spec *spec)
+{
+    TRY(read_workdir(node_get(root, "workdir"), origin, &spec->workdir));
+    const struct node *copies = node_get(root, "file_mounts"), *data = node_get(root, "data");
+    for (size_t i = 0; i < node_count(copies); i++)
+        TRY(add_mount(node_item(copies, i), origin, true, &spec->file_mounts));
+    for (size_t i = 0; i < node_count(data); i++)
+        TRY(add_mount(node_item(data, i), origin, false, &spec->data));
+    return check_data_alone(data, spec);
+}

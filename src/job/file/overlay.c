@@ -1,0 +1,115 @@
+#include "base/file.h"
+#include "base/text.h"
+#include "job/file/read.h"
+
+struct overlay {
+    struct tree *tree;
+    struct node *root;
+};
+
+static struct node *text_node(const struct overlay *overlay, const char *flag, const char *text)
+{
+    struct node *node = tree_add(overlay->tree, NODE_TEXT, flag, 0);
+    node->text = xstrdup(text);
+    return node;
+}
+
+/* The map under a top-level key, made if need be. NULL names the top level itself. */
+static struct node *section(const struct overlay *overlay, const char *name, const char *flag)
+{
+    if (!name)
+        return overlay->root;
+    if (!node_get(overlay->root, name))
+        node_set(overlay->root, name, tree_add(overlay->tree, NODE_MAP, flag, 0));
+    return node_get(overlay->root, name);
+}
+
+/* Removes a key from a map and from every alternative in it. */
+static void forget(struct node *map, const char *key)
+{
+    node_set(map, key, NULL);
+    const struct node *const lists[] = {node_get(map, "any_of"), node_get(map, "ordered")};
+    for (size_t i = 0; i < ARRAY_LEN(lists); i++)
+        for (size_t j = 0; j < node_count(lists[i]); j++)
+            node_set(lists[i]->items[j], key, NULL);
+}
+
+static void set_texts(const struct overlay *overlay, const struct job_flags *flags,
+                      const char *command)
+{
+    const struct {
+        const char *flag, *value, *section, *key;
+        const char *const *other_spellings;
+    } rows[] = {
+        {"the command", command, NULL, "run"},
+        {"--name", flags->name, NULL, "name"},
+        {"--keep-quiet", flags->keep_quiet, NULL, "keep_quiet"},
+        {"--on", flags->on, "resources", "infra", WORDS("cloud", "region", "zone")},
+        {"--gpu", flags->gpu, "resources", "accelerators", WORDS("gpus")},
+        {"--cpus", flags->cpus, "resources", "cpus"},
+        {"--memory", flags->memory, "resources", "memory"},
+        {"--image", flags->image, "resources", "image_id"},
+        {"--spot", flags->spot ? "true" : NULL, "resources", "use_spot"},
+        {"--budget", flags->budget, "limits", "budget"},
+        {"--deadline", flags->deadline, "limits", "deadline"},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(rows); i++) {
+        if (!rows[i].value)
+            continue;
+        struct node *map = section(overlay, rows[i].section, rows[i].flag);
+        for (const char *const *other = rows[i].other_spellings; other && *other; other++)
+            forget(map, *other);
+        forget(map, rows[i].key);
+        node_set(map, rows[i].key, text_node(overlay, rows[i].flag, rows[i].value));
+    }
+}
+
+static void set_list(const struct overlay *overlay, const char *flag, const char *key,
+                     const struct strv *values)
+{
+    if (!values->len)
+        return;
+    struct node *list = tree_add(overlay->tree, NODE_LIST, flag, 0);
+    VEC_EACH (value, values)
+        VEC_PUSH(list, text_node(overlay, flag, *value));
+    node_set(overlay->root, key, list);
+}
+
+/* NAME=SOURCE, or a source alone, which lends its last component as the name. */
+static void add_data(const struct overlay *overlay, const char *given)
+{
+    const char *equals = spec_is_url(given) ? NULL : strchr(given, '=');
+    AUTO(freep)
+    char *before = xstrndup(given, equals               ? (size_t)(equals - given)
+                                   : spec_is_url(given) ? strcspn(given, "?#")
+                                                        : strlen(given));
+    AUTO(freep) char *tidy = remote_path_tidy(before);
+    node_set(section(overlay, "data", "--data"), equals ? tidy : path_name(tidy),
+             text_node(overlay, "--data", equals ? equals + 1 : given));
+}
+
+static bool is_utf8(const char *text)
+{
+    return !text || utf8_valid(text, strlen(text));
+}
+
+struct error *overlay_flags(struct tree *tree, struct node *root, const struct job_flags *flags,
+                            const struct origin *origin)
+{
+    const struct overlay overlay = {tree, root};
+    size_t first_added = tree->len;
+
+    AUTO(freep)
+    char *command = origin->command.len ? shell_line(strv_argv(&origin->command)) : NULL;
+    set_texts(&overlay, flags, command);
+    set_list(&overlay, "--stack", "stack", &flags->stack);
+    set_list(&overlay, "--keep", "keep", &flags->keep);
+    VEC_EACH (given, &flags->data)
+        add_data(&overlay, *given);
+
+    for (size_t i = first_added; i < tree->len; i++)
+        if (!is_utf8(tree->items[i]->text) || !is_utf8(tree->items[i]->key))
+            return error_hint(node_error(tree->items[i], "this is not UTF-8 text"),
+                              "set the terminal to UTF-8, or rename the file that it names");
+    return NULL;
+}

@@ -1,0 +1,215 @@
+#include "job/file/refuse.h"
+
+#include <math.h>
+#include <strings.h>
+
+#include "base/strv.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "job/file/read.h"
+
+static bool is_map(const struct node *node)
+{
+    return node->kind == NODE_MAP;
+}
+
+static bool is_true(const struct node *node)
+{
+    bool value = false;
+    return !error_failed(parse_bool(node->text, &value)) && value;
+}
+
+static bool is_several(const struct node *node)
+{
+    return error_failed(parse_whole(node->text, 1, 1, &(int){0}));
+}
+
+static bool is_url(const struct node *node)
+{
+    return node->text && spec_is_url(node->text);
+}
+
+static bool is_bucket(const struct node *node)
+{
+    return is_map(node) || (node->text && strstr(node->text, "://") && !is_url(node));
+}
+
+/* What an item says: its key in a map or set, else its text. */
+static const char *said(const struct node *item, const struct node *parent)
+{
+    return item != parent && item->key ? item->key : item->text;
+}
+
+static bool has_managed_secret(const struct node *node)
+{
+    VEC_EACH (item, node)
+        if (starts_with(said(*item, node), "secrets:"))
+            return true;
+    return false;
+}
+
+static bool is_other_cloud(const struct node *node)
+{
+    static const char *const clouds[] = {
+        "azure",   "cudo",      "do",   "fluidstack", "hyperbolic",     "ibm",    "lambda",
+        "mithril", "nebius",    "oci",  "paperspace", "primeintellect", "runpod", "scp",
+        "seeweb",  "shadeform", "vast", "verda",      "vsphere",        "yotta",
+    };
+    /* After --on, a bare word is one of the user's own hosts. */
+    size_t len = strcspn(node->text, "/");
+    for (size_t i = 0; node->line && i < ARRAY_LEN(clouds); i++)
+        if (strlen(clouds[i]) == len && strncasecmp(clouds[i], node->text, len) == 0)
+            return true;
+    return false;
+}
+
+/* Whether `test` holds of any part of any "NAME:COUNT". */
+static bool any_gpu_part(const struct node *node, bool (*test)(const char *part))
+{
+    AUTO(strv_release) struct strv words = {0}, parts = {0};
+    accelerator_words(node, &words);
+    VEC_EACH (word, &words)
+        strv_split(&parts, *word, ": +");
+    VEC_EACH (part, &parts)
+        if (test(*part))
+            return true;
+    return false;
+}
+
+static bool names_tpu(const char *part)
+{
+    return strncasecmp(part, "tpu", 3) == 0;
+}
+
+static bool is_fraction(const char *part)
+{
+    double count = 0;
+    return !error_failed(parse_number(part, &count)) && count != floor(count);
+}
+
+static bool is_size(const char *part)
+{
+    return strpbrk(part, "bB") && !error_failed(parse_gigabytes(part, &(double){0}));
+}
+
+static bool has_tpu(const struct node *node)
+{
+    return any_gpu_part(node, names_tpu);
+}
+
+static bool has_gpu_share(const struct node *node)
+{
+    return any_gpu_part(node, is_fraction);
+}
+
+static bool has_gpu_by_memory(const struct node *node)
+{
+    return any_gpu_part(node, is_size);
+}
+
+#define FETCH "copy it in 'setup', or download it and name the folder under 'data'"
+#define USE_DATA "name inputs under 'data'; what the job writes is saved and brought home anyway"
+#define REMOVE "remove the key"
+#define OWN_SERVER "start a machine there yourself, and use --on ssh/HOST"
+#define INTERNAL "SkyPilot's internal settings", REMOVE
+
+/* clang-format off */
+static const struct refusal {
+    const char *key, *what, *way_forward;
+    bool (*applies)(const struct node *); /* NULL: to any value */
+    bool per_entry;                       /* ask that of each entry of the map */
+} refusals[] = {
+    {"num_nodes", "jobs on several machines", "set it to 1, and ask for several GPUs, as in 'accelerators: L4:4'", is_several},
+    {"workdir", "a git repository as the folder", "clone it, and name that folder", is_map},
+    {"file_mounts", "buckets", FETCH, is_bucket, true},
+    {"file_mounts", "a URL to copy from", "name it under 'data'", is_url, true},
+    {"data", "buckets", FETCH, is_bucket, true},
+    {"volumes", "volumes", USE_DATA},
+    {"service", "services", "remove the key to run one copy as a job"},
+    {"pool", "pools of workers", "remove the key, and choose a server with --on ssh/HOST"},
+    {"notify", "notifications", "remove the key; 'gpurig run' ends when the job does, so a command can follow it"},
+    {"event_callback", "callbacks", "remove the key, and put the commands in 'run'"},
+    {"config", "SkyPilot's settings and hooks", REMOVE},
+    {"managed_secrets", "secrets held by a server", "name them under 'secrets', and give each with --secret NAME"},
+    {"secrets", "secrets held by a server", "drop the 'secrets:' before the name, and give it with --secret NAME", has_managed_secret},
+    {"api_server_access", "access to SkyPilot's server", REMOVE, is_true},
+    {"file_mounts_mapping", INTERNAL},
+    {"volume_mounts", INTERNAL},
+    {"resources.infra", "this cloud", OWN_SERVER, is_other_cloud},
+    {"resources.cloud", "this cloud", OWN_SERVER, is_other_cloud},
+    {"resources.image_id", "images", "leave it out, and name Python packages under 'stack' or install them in 'setup'"},
+    {"resources.ports", "ports", "remove the key, and forward the port with 'ssh -L'"},
+    {"resources.volumes", "volumes", USE_DATA},
+    {"resources.accelerators", "TPUs", "ask for a GPU, such as L4", has_tpu},
+    {"resources.accelerators", "a share of a GPU", "ask for whole GPUs", has_gpu_share},
+    {"resources.accelerators", "a choice of GPU by memory", "list the GPUs that would do, as in [A100, H100]", has_gpu_by_memory},
+    {"resources.accelerator_args", "TPUs", "remove the key, and ask for a GPU"},
+    {"resources.candidates", "benchmarks", "list alternatives under 'any_of'"},
+    {"resources.priority", "priorities", REMOVE},
+    {"resources.priority_class", "priorities", REMOVE},
+    {"resources.autostop.hook", "hooks", "remove the key, and put the commands at the end of 'run'"},
+    {"resources._cluster_config_overrides", INTERNAL},
+    {"resources._docker_login_config", INTERNAL},
+    {"resources._is_image_managed", INTERNAL},
+    {"resources._no_missing_accel_warnings", INTERNAL},
+    {"resources._requires_fuse", INTERNAL},
+};
+/* clang-format on */
+
+static const struct refusal pipeline = {"---", "several tasks in one file",
+                                        "put each in a file of its own, and run them in turn"};
+
+/* The value that a row refuses, or NULL. An empty list or map asks for nothing. */
+static const struct node *offender(const struct refusal *row, const struct used_key *key)
+{
+    const char *name = streq(key->name, "resources.gpus") ? "resources.accelerators" : key->name;
+    if (!streq(row->key, name) || !node_count(key->node))
+        return NULL;
+    if (!row->per_entry)
+        return !row->applies || row->applies(key->node) ? key->node : NULL;
+    VEC_EACH (entry, key->node)
+        if (row->applies(*entry))
+            return *entry;
+    return NULL;
+}
+
+static struct error *refuse(const struct refusal *row, const char *key, const struct node *node)
+{
+    return error_hint(node_error(node, "'%s': gpurig does not support %s", key, row->what), "%s",
+                      row->way_forward);
+}
+
+struct error *refuse_pipeline(const struct node *documents)
+{
+    return documents->len > 1 ? refuse(&pipeline, pipeline.key, documents->items[1]) : NULL;
+}
+
+struct error *refuse_keys(const struct used_keys *keys)
+{
+    struct error *first = NULL;
+    AUTO(strv_release) struct strv names = {0};
+    AUTO(buf_release) struct buf others = {0};
+    VEC_EACH (key, keys) {
+        for (const struct refusal *row = refusals; row < refusals + ARRAY_LEN(refusals); row++) {
+            const struct node *node = offender(row, key);
+            if (!node || strv_has(&names, key->name))
+                continue;
+            strv_add(&names, key->name);
+            if (first)
+                buf_addf(&others, "%s'%s'", others.len ? ", " : "", key->name);
+            else
+                first = refuse(row, key->name, node);
+        }
+    }
+    if (others.len)
+        return error_hint(first, "%s (also refused: %s)", error_find_hint(first), others.data);
+    return first;
+}
+
+bool key_is_refused(const char *key)
+{
+    for (size_t i = 0; i < ARRAY_LEN(refusals); i++)
+        if (streq(refusals[i].key, key) && !refusals[i].applies)
+            return true;
+    return false;
+}

@@ -1,0 +1,54 @@
+/* A job file as a tree in which every value knows where it was written. Readers accept NULL. */
+#pragma once
+
+#include "base/error.h"
+
+enum node_kind { NODE_NULL, NODE_TEXT, NODE_LIST, NODE_MAP };
+
+struct node {
+    enum node_kind kind;
+    char *key;          /* in a map; else NULL */
+    char *text;         /* as written, numbers and truth values too; NULL unless NODE_TEXT */
+    const char *source; /* borrowed: the file's name, or the flag that gave the value */
+    size_t line;        /* of the key, if it has one; 0 for a flag */
+    VEC(struct node *); /* what a list or map holds */
+};
+
+/* Owns nodes, whether or not they are still attached. Zero is empty. */
+struct tree {
+    VEC(struct node *);
+};
+
+NONNULL_RESULT struct node *tree_add(struct tree *tree, enum node_kind kind, const char *source,
+                                     size_t line);
+
+/* Wipes the text, which may hold secrets. */
+void tree_release(struct tree *tree);
+
+/* A map's entry, even one without a value. */
+struct node *node_entry(const struct node *map, const char *key);
+
+/* A map's entry, or NULL if it has no value: a key left empty counts as left out. */
+struct node *node_get(const struct node *map, const char *key);
+const char *node_get_text(const struct node *map, const char *key);
+
+/* Puts `value` under `key` in place of what was there. NULL only removes. */
+void node_set(struct node *map, const char *key, struct node *value);
+
+/* For keys that take one value or several: a lone text counts as a list of itself. */
+size_t node_count(const struct node *node);
+const struct node *node_item(const struct node *node, size_t index);
+
+/* How much of a key a message may show: in a mistyped "TOKEN:abc", the rest is a secret. */
+int node_key_shown(const struct node *node);
+
+/* "FILE:LINE", or the flag. */
+NONNULL_RESULT char *node_where(const struct node *node);
+
+/* Takes `err` over and returns it as an ERR_USAGE that begins with the place. Passes NULL through.
+ */
+MUST_USE struct error *node_blame(const struct node *node, struct error *err);
+
+/* A new error of that kind. */
+NONNULL_RESULT PRINTF(2, 3) struct error *node_error(const struct node *node, const char *format,
+                                                     ...);

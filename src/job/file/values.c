@@ -1,0 +1,95 @@
+#include "job/file/values.h"
+
+#include <ctype.h>
+#include <strings.h>
+
+#include "base/text.h"
+#include "base/units.h"
+
+static struct error *not_above_zero(const char *text)
+{
+    return error_hint(error_new(ERR_USAGE, "'%s' is not above zero", text),
+                      "give more, or leave it out");
+}
+
+struct error *parse_time_limit(const char *text, int64_t *out_ms)
+{
+    TRY(parse_duration(text, 0, out_ms));
+    return *out_ms ? NULL : not_above_zero(text);
+}
+
+struct error *parse_price(const char *text, double *out_usd)
+{
+    TRY(parse_money(text, out_usd));
+    return *out_usd > 0 ? NULL : not_above_zero(text);
+}
+
+static struct error *parse_amount(const char *text, struct error *(*parse)(const char *, double *),
+                                  struct amount *out)
+{
+    struct amount amount = {.at_least = ends_with(text, "+")};
+    AUTO(freep) char *number = xstrndup(text, strlen(text) - amount.at_least);
+    TRY(parse(number, &amount.value));
+    if (amount.value == 0)
+        return not_above_zero(text);
+    *out = amount;
+    return NULL;
+}
+
+struct error *parse_cpus(const char *text, struct amount *out)
+{
+    return parse_amount(text, parse_number, out);
+}
+
+struct error *parse_disk(const char *text, struct amount *out)
+{
+    return parse_amount(text, parse_gigabytes, out);
+}
+
+struct error *parse_memory(const char *text, double cpus, struct amount *out)
+{
+    if (!ends_with(text, "x"))
+        return parse_amount(text, parse_gigabytes, out);
+    if (cpus == 0)
+        return error_hint(
+            error_new(ERR_USAGE, "'%s' is memory for each core, but of how many?", text),
+            "give cpus too, or the whole size, such as 32+");
+    AUTO(freep) char *each = xstrndup(text, strlen(text) - 1);
+    TRY(parse_amount(each, parse_gigabytes, out));
+    *out = (struct amount){out->value * cpus, .at_least = true};
+    return NULL;
+}
+
+/* The first `len` bytes of `text` without the spaces around them, in capitals. */
+static char *capitals(const char *text, size_t len)
+{
+    struct buf name = {0};
+    for (size_t i = strspn(text, " "); i < len; i++)
+        buf_addc(&name, (char)toupper((unsigned char)text[i]));
+    buf_trim(&name);
+    return buf_take(&name);
+}
+
+static bool is_gpu_name(const char *name)
+{
+    return isalnum((unsigned char)name[0]) &&
+           !name[strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_. ")];
+}
+
+struct error *parse_accelerator(const char *text, struct accelerator *out)
+{
+    /* Few enough that "4090" is read as a name. */
+    enum { MOST_GPUS = 256 };
+
+    int count = 1;
+    bool bare_count = !error_failed(parse_whole(text, 0, MOST_GPUS, &count));
+    size_t name_len = strcspn(text, ":");
+    AUTO(freep) char *name = bare_count ? xstrdup("ANY") : capitals(text, name_len);
+    if (text[name_len] && error_failed(parse_whole(text + name_len + 1, 1, MOST_GPUS, &count)))
+        count = 0;
+    if (!count || !is_gpu_name(name))
+        return error_hint(error_new(ERR_USAGE, "'%s' is not a GPU and a count", text),
+                          "write it like L4, A100:8, any or any:2; for no GPU, leave it out");
+    *out = (struct accelerator){streq(name, "ANY") ? xstrdup("any") : TAKE(name), count};
+    return NULL;
+}

@@ -1,0 +1,178 @@
+/* No message here quotes a value, or anything that may be one. */
+#include "base/text.h"
+#include "job/file/read.h"
+
+#define NAME_HINT "a name is letters, digits and _, and does not begin with a digit"
+
+static void mark_secret(struct variables *variables, const char *name)
+{
+    if (!strv_has(&variables->secrets, name))
+        strv_add(&variables->secrets, name);
+}
+
+static struct error *set(struct variables *variables, const char *name, const char *value)
+{
+    if (!utf8_valid(value, strlen(value)))
+        return error_hint(error_new(ERR_USAGE, "the value of %s is not UTF-8 text", name),
+                          "encode it, with base64 for example");
+    if (strlen(value) > VARIABLE_MOST_BYTES)
+        return error_hint(
+            error_new(ERR_USAGE, "the value of %s is longer than 100,000 bytes", name),
+            "put it in a file that the job reads");
+    strv_set(&variables->values, name, value);
+    return NULL;
+}
+
+/* An entry of `envs` or `secrets`, or an item of a list of secrets' names. */
+static const char *declared_name(const struct node *item)
+{
+    return item->key ? item->key : item->text;
+}
+
+static struct error *add_declared(struct variables *variables, const struct node *section,
+                                  bool secret)
+{
+    for (size_t i = 0; i < node_count(section); i++) {
+        const struct node *item = node_item(section, i);
+        const char *name = declared_name(item);
+        if (secret && starts_with(name, "secrets:"))
+            continue; /* refuse_keys explains these */
+        if (!is_variable_name(name))
+            return error_hint(
+                node_error(item, "'%s' has a name that no variable can have", section->key),
+                "write 'NAME: value', with a space after the colon; " NAME_HINT);
+        if (secret)
+            mark_secret(variables, name);
+        if (item->key && item->text)
+            TRY(node_blame(item, set(variables, name, item->text)));
+    }
+    return NULL;
+}
+
+/* NAME=VALUE; or NAME, with the value from the shell, or else the one that it has already. */
+static struct error *add_given(struct variables *variables, const char *given, bool secret)
+{
+    AUTO(freep) char *name = xstrndup(given, strcspn(given, "="));
+    if (!is_variable_name(name))
+        return error_hint(error_new(ERR_USAGE, "this is not NAME or NAME=VALUE"), NAME_HINT);
+    if (secret)
+        mark_secret(variables, name);
+
+    const char *value = given[strlen(name)] ? given + strlen(name) + 1 : getenv(name);
+    if (value)
+        return set(variables, name, value);
+    if (secret && strv_get(&variables->values, name))
+        return NULL;
+    return error_hint(error_new(ERR_USAGE, "%s is not set in this shell", name),
+                      "export it first, or write %s=VALUE", name);
+}
+
+static struct error *add_file(struct variables *variables, const char *path)
+{
+    AUTO(strv_wipe) struct strv pairs = {0};
+    TRY(dotenv_read(path, &pairs));
+    VEC_EACH (pair, &pairs)
+        TRY(error_wrap(add_given(variables, *pair, false), "%s", path));
+    return NULL;
+}
+
+struct error *variables_gather(const struct node *root, const struct job_flags *flags,
+                               const struct origin *origin, struct variables *out)
+{
+    AUTO(variables_release) struct variables variables = {0};
+    TRY(add_declared(&variables, node_get(root, "envs"), false));
+    TRY(add_declared(&variables, node_get(root, "secrets"), true));
+    VEC_EACH (file, &flags->env_files) {
+        AUTO(freep) char *path = origin_path(origin, *file, true);
+        TRY(add_file(&variables, path));
+    }
+    VEC_EACH (given, &flags->envs)
+        TRY(error_wrap(add_given(&variables, *given, false), "--env"));
+    VEC_EACH (given, &flags->secrets)
+        TRY(error_wrap(add_given(&variables, *given, true), "--secret"));
+    *out = TAKE_STRUCT(variables);
+    return NULL;
+}
+
+/* The length of the $NAME or ${NAME} at `text`, or 0. The caller frees *name. */
+static size_t reference_at(const char *text, char **name)
+{
+    if (text[0] != '$')
+        return 0;
+    bool braced = text[1] == '{';
+    const char *start = text + 1 + braced;
+    size_t len = variable_name_len(start);
+    if (!len || (braced && start[len] != '}'))
+        return 0;
+    *name = xstrndup(start, len);
+    return len + (braced ? 3 : 1);
+}
+
+/* As in SkyPilot, a name that the job does not declare stays as it is written. */
+static struct error *substitute(const struct variables *variables, const struct node *node,
+                                char **text)
+{
+    enum { LONGEST_PATH = 8192 };
+    if (!*text || !node->line)
+        return NULL;
+    AUTO(buf_release) struct buf result = {0};
+    for (const char *at = *text; *at;) {
+        AUTO(freep) char *name = NULL;
+        size_t len = reference_at(at, &name);
+        if (len && strv_has(&variables->secrets, name))
+            return error_hint(node_error(node, "the secret %s cannot be part of a path", name),
+                              "paths are recorded; move it to 'envs', or use it in 'setup'");
+        const char *value = len ? strv_get(&variables->values, name) : NULL;
+        buf_add(&result, value ? value : at, value ? strlen(value) : 1);
+        at += value ? len : 1;
+        if (result.len > LONGEST_PATH)
+            return error_hint(node_error(node, "this path is too long"), "check its variables");
+    }
+    replace_string(text, buf_take(&result));
+    return NULL;
+}
+
+static struct error *substitute_entries(const struct variables *variables, struct node *map)
+{
+    for (size_t i = 0; i < node_count(map); i++) {
+        TRY(substitute(variables, map->items[i], &map->items[i]->key));
+        TRY(substitute(variables, map->items[i], &map->items[i]->text));
+    }
+    return NULL;
+}
+
+struct error *variables_substitute(const struct variables *variables, struct node *root)
+{
+    struct node *workdir = node_get(root, "workdir");
+    if (workdir)
+        TRY(substitute(variables, workdir, &workdir->text));
+    TRY(substitute_entries(variables, node_get(root, "file_mounts")));
+    return substitute_entries(variables, node_get(root, "data"));
+}
+
+static struct error *require(const struct variables *variables, const struct node *section,
+                             const char *flag)
+{
+    for (size_t i = 0; i < node_count(section); i++) {
+        const struct node *item = node_item(section, i);
+        const char *name = declared_name(item);
+        if (!strv_get(&variables->values, name))
+            return error_hint(node_error(item, "%s has no value", name),
+                              "take it from your shell with '%s %s', or give '%s %s=VALUE'; "
+                              "for an empty value write \"\"",
+                              flag, name, flag, name);
+    }
+    return NULL;
+}
+
+struct error *variables_require(const struct variables *variables, const struct node *root)
+{
+    TRY(require(variables, node_get(root, "secrets"), "--secret"));
+    return require(variables, node_get(root, "envs"), "--env");
+}
+
+void variables_release(struct variables *variables)
+{
+    strv_wipe(&variables->values);
+    strv_release(&variables->secrets);
+}

@@ -1,0 +1,198 @@
+#include "job/load.h"
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "job/file/parse.h"
+#include "job/file/read.h"
+#include "job/file/refuse.h"
+#include "job/file/values.h"
+
+#define DEFAULT_KEEP_QUIET_MS (5 * SECOND_MS)
+
+enum { LONGEST_NAME = 255 };
+
+/* The job file's checked tree; an empty one if there is no file, or nothing in it. */
+static struct error *read_file(struct tree *tree, const char *file, struct node **out)
+{
+    struct node *documents = NULL;
+    if (file) {
+        TRY(parse_yaml_file(tree, file, &documents));
+        TRY(refuse_pipeline(documents));
+    }
+    *out = node_count(documents) ? documents->items[0] : tree_add(tree, NODE_MAP, "", 0);
+    AUTO(used_keys_release) struct used_keys keys = {0};
+    return check_job(*out, &keys);
+}
+
+static char *default_name(const struct origin *origin)
+{
+    AUTO(freep)
+    char *path = origin->sends_dir ? realpath(origin->dir, NULL) : xstrdup(origin->file);
+    AUTO(buf_release) struct buf name = {0};
+    buf_add_printable(&name, path ? path_name(path) : "", false);
+    const char *dot = origin->sends_dir ? NULL : strrchr(buf_str(&name), '.');
+    if (dot)
+        buf_set_len(&name, (size_t)(dot - name.data));
+    return name.len ? buf_take(&name) : xstrdup("job");
+}
+
+static struct error *read_name(const struct node *name, const struct origin *origin, char **out)
+{
+    if (!name) {
+        *out = default_name(origin);
+        return NULL;
+    }
+    AUTO(buf_release) struct buf printable = {0};
+    buf_add_printable(&printable, name->text, false);
+    if (!printable.len || printable.len > LONGEST_NAME || !streq(printable.data, name->text))
+        return error_hint(node_error(name, "a name is one line of 1 to %d bytes", LONGEST_NAME),
+                          "choose one such as 'train'");
+    *out = buf_take(&printable);
+    return NULL;
+}
+
+static struct error *read_scripts(const struct node *root, const struct origin *origin,
+                                  struct spec *spec)
+{
+    const char *run = node_get_text(root, "run");
+    if (run && run[strspn(run, " \t\n")]) {
+        spec->run = xstrdup(run);
+        spec->run_is_command = origin->command.len > 0;
+        spec->setup = xstrdup(node_get_text(root, "setup"));
+        return NULL;
+    }
+    if (origin->file)
+        return error_hint(
+            error_new(ERR_USAGE, "%s: nothing to run", origin->file),
+            "add a line such as 'run: python train.py', or give a command after '--'");
+    return error_hint(error_new(ERR_USAGE, "nothing to run: '%s' has no gpurig.yaml", origin->dir),
+                      "give a command, as in 'gpurig run -- python train.py', or write the file "
+                      "with 'gpurig init'");
+}
+
+/* The length of the first package: the commas in "jax[a,b]" do not end it. */
+static size_t package_len(const char *text)
+{
+    size_t len = 0;
+    for (bool in_extras = false; text[len] && (in_extras || !strchr(",\n", text[len])); len++)
+        in_extras = text[len] == '[' || (in_extras && text[len] != ']');
+    return len;
+}
+
+static struct error *add_package(const struct node *node, const char *package, struct strv *stack)
+{
+    /* The second half of "numpy>=1,<2", which was split at its comma by us or by YAML. */
+    if (strchr("<>=!~", package[0]) && !starts_with(package, "~/") && stack->len) {
+        char **last = &stack->items[stack->len - 1];
+        replace_string(last, xasprintf("%s,%s", *last, package));
+        return NULL;
+    }
+    if (strchr("-<>=!", package[0]))
+        return error_hint(node_error(node, "'%s' is not a package", package),
+                          "write it like torch or python=3.12; options belong in requirements.txt");
+    strv_add(stack, package);
+    return NULL;
+}
+
+static struct error *read_stack(const struct node *stack, struct strv *out)
+{
+    for (size_t i = 0; i < node_count(stack); i++) {
+        const struct node *item = node_item(stack, i);
+        for (const char *at = item->text; *(at += strspn(at, ", \t\n")); at += package_len(at)) {
+            AUTO(buf_release) struct buf package = {0};
+            buf_add(&package, at, package_len(at));
+            buf_trim(&package);
+            TRY(add_package(item, buf_str(&package), out));
+        }
+    }
+    return NULL;
+}
+
+static struct error *read_limits(const struct node *root, struct spec *spec)
+{
+    const struct node *limits = node_get(root, "limits");
+    const struct {
+        const char *text;
+        int64_t *ms;
+    } times[] = {
+        {node_get_text(limits, "deadline"), &spec->limits.deadline_ms},
+        {node_get_text(limits, "work"), &spec->limits.work_ms},
+        {node_get_text(limits, "idle"), &spec->limits.idle_ms},
+    };
+    for (size_t i = 0; i < ARRAY_LEN(times); i++)
+        if (times[i].text)
+            TRY(parse_time_limit(times[i].text, times[i].ms));
+
+    const char *budget = node_get_text(limits, "budget");
+    if (budget)
+        TRY(parse_price(budget, &spec->limits.budget_usd));
+
+    const char *quiet = node_get_text(root, "keep_quiet");
+    spec->keep_quiet_ms = DEFAULT_KEEP_QUIET_MS;
+    return quiet ? parse_duration(quiet, SECOND_MS, &spec->keep_quiet_ms) : NULL;
+}
+
+static struct error *read_spec(const struct node *root, const struct origin *origin,
+                               struct spec *spec)
+{
+    TRY(read_name(node_get(root, "name"), origin, &spec->name));
+    TRY(read_resources(node_get(root, "resources"), spec));
+    TRY(read_stack(node_get(root, "stack"), &spec->stack));
+    TRY(read_mounts(root, origin, spec));
+    TRY(read_keep(node_get(root, "keep"), spec));
+    TRY(read_limits(root, spec));
+    return read_scripts(root, origin, spec);
+}
+
+/* Each key once, at its first place. A key for rented machines stands for those inside it. */
+static void list_uses(const struct used_keys *keys, struct spec *spec)
+{
+    VEC_EACH (key, keys) {
+        bool listed = false;
+        VEC_EACH (use, &spec->uses) {
+            const char *rest = skip_prefix(key->name, use->key);
+            listed |= rest && (!*rest || (*rest == '.' && job_key_scope(use->key) != KEY_ANYWHERE));
+        }
+        if (!listed)
+            VEC_PUSH(&spec->uses, (struct key_use){xstrdup(key->name), node_where(key->node)});
+    }
+}
+
+static void part_variables(const struct variables *variables, struct spec *spec,
+                           struct strv *secrets)
+{
+    VEC_EACH (pair, &variables->values) {
+        AUTO(freep) char *name = xstrndup(*pair, strcspn(*pair, "="));
+        strv_add(strv_has(&variables->secrets, name) ? secrets : &spec->envs, *pair);
+    }
+    strv_add_all(&spec->secret_names, strv_argv(&variables->secrets));
+}
+
+struct error *job_load(const struct job_flags *flags, struct spec *out, struct strv *secrets)
+{
+    AUTO(origin_release) struct origin origin = {0};
+    TRY(origin_locate(flags, &origin));
+
+    AUTO(tree_release) struct tree tree = {0};
+    AUTO(used_keys_release) struct used_keys keys = {0};
+    struct node *root = NULL;
+    TRY(read_file(&tree, origin.file, &root));
+    TRY(overlay_flags(&tree, root, flags, &origin));
+    TRY(check_job(root, &keys));
+
+    /* Refusals come first, so that nobody fetches a token for a job that cannot run. */
+    AUTO(variables_release) struct variables variables = {0};
+    TRY(variables_gather(root, flags, &origin, &variables));
+    TRY(variables_substitute(&variables, root));
+    TRY(refuse_keys(&keys));
+    TRY(variables_require(&variables, root));
+
+    AUTO(spec_release) struct spec spec = {0};
+    TRY(read_spec(root, &origin, &spec));
+    list_uses(&keys, &spec);
+    part_variables(&variables, &spec, secrets);
+    *out = TAKE_STRUCT(spec);
+    return NULL;
+}

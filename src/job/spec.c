@@ -1,0 +1,79 @@
+#include "job/spec.h"
+
+#include <ctype.h>
+#include <strings.h>
+
+#include "base/file.h"
+#include "base/text.h"
+
+bool spec_is_url(const char *source)
+{
+    return strncasecmp(source, "http://", 7) == 0 || strncasecmp(source, "https://", 8) == 0;
+}
+
+bool spec_is_inside(const char *path)
+{
+    return path_is_plain(path) && !path_inside(path, "~");
+}
+
+bool spec_is_outside(const char *path)
+{
+    const char *rest = skip_prefix(path, path[0] == '~' ? "~/" : "/");
+    return rest && path_is_plain(rest);
+}
+
+size_t variable_name_len(const char *text)
+{
+    size_t len = 0;
+    while (isalpha((unsigned char)text[len]) || text[len] == '_' ||
+           (len && isdigit((unsigned char)text[len])))
+        len++;
+    return len;
+}
+
+bool is_variable_name(const char *text)
+{
+    return *text && !text[variable_name_len(text)];
+}
+
+static void resources_release(struct resources *resources)
+{
+    free(resources->infra);
+    VEC_EACH (accelerator, &resources->accelerators)
+        free(accelerator->name);
+    free(resources->accelerators.items);
+}
+
+static void mounts_release(struct mounts *mounts)
+{
+    VEC_EACH (mount, mounts) {
+        free(mount->dest);
+        free(mount->source);
+    }
+    free(mounts->items);
+}
+
+void spec_release(struct spec *spec)
+{
+    free(spec->name);
+    free(spec->workdir);
+    free(spec->setup);
+    free(spec->run);
+    strv_release(&spec->envs);
+    strv_release(&spec->secret_names);
+    strv_release(&spec->stack);
+    VEC_EACH (resources, &spec->alternatives)
+        resources_release(resources);
+    free(spec->alternatives.items);
+    mounts_release(&spec->file_mounts);
+    mounts_release(&spec->data);
+    strv_release(&spec->keep);
+    strv_release(&spec->keep_outside);
+    free(spec->recover_on_exit_codes.items);
+    VEC_EACH (use, &spec->uses) {
+        free(use->key);
+        free(use->where);
+    }
+    free(spec->uses.items);
+    *spec = (struct spec){0};
+}
