@@ -248,7 +248,8 @@ def main() -> None:
     saved_at = time.monotonic()
     while step < last_step:
         step += 1
-        rbm = jax.block_until_ready(train_step(rbm, digits, args.seed, step))
+        rbm = train_step(rbm, digits, args.seed, step)
+        rbm.weights.block_until_ready()  # With no steps queued, SIGTERM is answered at once.
         if step % epoch_steps == 0:
             epoch, loss = step // epoch_steps, float(reconstruction_error(rbm, held_out))
             losses.append(loss)

@@ -17,7 +17,7 @@ import unicodedata
 from collections import Counter
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 from zipfile import BadZipFile
 
 import numpy as np
@@ -43,8 +43,8 @@ PROBES = "freedom france taxes october three navy schools oil railroad wheat"
 CHECKPOINT = Path("checkpoint.npz")
 METRICS = Path("metrics.jsonl")
 
-Ids = NDArray[np.integer[Any]]
-Vectors = NDArray[np.float32]
+Ids: TypeAlias = NDArray[np.integer[Any]]
+Vectors: TypeAlias = NDArray[np.float32]
 
 
 # The text
@@ -62,7 +62,7 @@ def read_text(path: Path | None) -> str:
 
 
 def split_words(text: str) -> list[str]:
-    text = unicodedata.normalize("NFKC", text).lower().replace("\u2019", "'")
+    text = unicodedata.normalize("NFKC", text).lower().replace("\u2019", "'").replace("_", " ")
     return re.findall(r"\b[^\W\d]+(?:'[^\W\d]+)?\b", text)
 
 
