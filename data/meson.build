@@ -3,9 +3,12 @@ embed_table = find_program('../scripts/embed_table.py')
 # data/NAME.tsv becomes `const struct known_table NAME_table`, with '_' for '-'.
 foreach name : [
   'architectures',
+  'builds',
   'chips',
+  'conda',
   'cuda',
   'gpus',
+  'uv',
 ]
   sources += custom_target(name + '-table', input: name + '.tsv', output: name + '.c', command: [embed_table, '@INPUT@', '@OUTPUT@'])
 endforeach

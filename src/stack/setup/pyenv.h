@@ -11,7 +11,8 @@ struct pyenv_request {
     const char *const *env;   /* for uv and pip: the job's, with its index and proxy settings */
     /*
      * Where to make an environment that the job may change, as its own `pip install` would.
-     * NULL shares the cached one.
+     * It is made anew at each call. NULL shares the cached one, unless the job installs a folder
+     * (`-e .`): then its own environment is the working folder's .venv.
      */
     const char *private_dir;
     const struct notes *notes;
@@ -20,8 +21,13 @@ struct pyenv_request {
 struct pyenv {
     char *dir;      /* the virtual environment; NULL if nothing asked for one */
     bool gpu_build; /* it holds a framework that was chosen to use a GPU */
+    struct strv uv_variables; /* pip's index settings in uv's terms, for the job's own use of uv */
 };
 
 /* Several jobs may ask at once, and any may be killed: none ever sees half an environment. */
 MUST_USE struct error *pyenv_prepare(const struct pyenv_request *request, struct pyenv *out);
+
+/* Changes a job's variables so that it runs in the environment, if there is one. */
+void pyenv_activate(const struct pyenv *pyenv, struct strv *env);
+
 void pyenv_release(struct pyenv *pyenv);

@@ -1,2 +1,4 @@
 sources += files(
+  'builds.c',
+  'packages.c',
 )

@@ -1,0 +1,17 @@
+/* Installs a job's requirements, with the build of each framework that suits the machine. */
+#pragma once
+
+#include "stack/setup/shelf.h"
+#include "stack/setup/uv.h"
+#include "stack/solve/builds.h"
+
+/* What an environment is made from. */
+struct recipe {
+    const struct wants *wants;
+    const struct hardware *hardware;
+    bool fixed_index;
+};
+
+/* Fills `venv`, and tells `label` about the frameworks in it. */
+MUST_USE struct error *choose_and_install(const struct uv *uv, const struct recipe *recipe,
+                                          const char *venv, struct label *label);

@@ -1,0 +1,192 @@
+#include "stack/setup/pyenv.h"
+
+#include <sys/utsname.h>
+
+#include "base/dirs.h"
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/proc.h"
+#include "base/text.h"
+#include "stack/setup/pymake.h"
+#include "stack/setup/venv.h"
+
+/* Raised when the same requirements are to give another environment. */
+enum { RECIPE_VERSION = 1 };
+
+/* All that is gathered for one request. */
+struct order {
+    const struct pyenv_request *request;
+    char *workdir;
+    struct strv env;
+    struct wants wants;
+    struct index_settings settings;
+    struct utsname system;
+    struct hardware hardware;
+    struct uv uv; /* opened only when something must be installed */
+};
+
+static void order_release(struct order *order)
+{
+    free(order->workdir);
+    strv_wipe(&order->env);
+    wants_release(&order->wants);
+    index_settings_release(&order->settings);
+    uv_release(&order->uv);
+}
+
+static struct error *need_uv(struct order *order)
+{
+    if (order->uv.program)
+        return NULL;
+    return uv_open(order->workdir, &order->env, &order->settings, order->request->notes,
+                   &order->uv);
+}
+
+static char *shelf_path(const struct order *order)
+{
+    const struct wants *wants = &order->wants;
+    AUTO(buf_wipe) struct buf key = {0};
+    buf_addf(&key, "%d %s %s\n", RECIPE_VERSION, order->system.sysname,
+             wants->python ? wants->python : "");
+    hardware_describe(&order->hardware, &key);
+    buf_addf(&key, "%s\n%s", buf_str(&order->settings.key), buf_str(&wants->everything));
+    return dirs_cache("python/envs/%s", hash_name(hash_of(key.data, key.len)).text);
+}
+
+static struct error *lock_shelf(const char *shelf, const struct notes *notes, int *out)
+{
+    AUTO(freep) char *path = xasprintf("%s.lock", shelf);
+    TRY(dir_make(shelf, 0777));
+    if (!error_failed(file_lock(path, false, out)))
+        return NULL;
+    note(notes, NOTE_INFO, "stack", "waiting for another job that is installing the same packages");
+    return file_lock(path, true, out);
+}
+
+static struct error *build(struct order *order, const char *shelf, char **out, struct label *label)
+{
+    TRY(need_uv(order));
+    note(order->request->notes, NOTE_INFO, "stack",
+         "installing from %s; this can take minutes, and is done once", order->wants.origin);
+    if (shelf_sweep(shelf))
+        TRY(uv_distrust_cache(&order->uv));
+
+    AUTO(freep) char *venv = shelf_new_place(shelf);
+    struct recipe recipe = {&order->wants, &order->hardware, order->settings.fixed};
+    struct error *err = pymake_shared(&order->uv, &recipe, venv, label);
+    if (!err)
+        err = shelf_commit(venv, order->workdir, label);
+    if (err)
+        return error_first(err, path_remove(venv));
+    *out = TAKE(venv);
+    return NULL;
+}
+
+static struct error *find_or_build(struct order *order, char **out, struct label *label)
+{
+    AUTO(freep) char *shelf = shelf_path(order);
+    *out = shelf_find(shelf, order->workdir, label);
+    if (*out)
+        return NULL;
+    AUTO(closep) int lock = -1;
+    TRY(lock_shelf(shelf, order->request->notes, &lock));
+    *out = shelf_find(shelf, order->workdir, label);
+    return *out ? NULL : build(order, shelf, out, label);
+}
+
+/* In the working folder's .venv, which is not kept; inside it if it is somebody else's. */
+static char *default_own_dir(const char *workdir)
+{
+    AUTO(freep) char *config = path_join(workdir, ".venv/pyvenv.cfg");
+    AUTO(freep) char *label = path_join(workdir, ".venv/" LABEL_NAME);
+    return path_join(workdir, file_exists(config) && !file_exists(label) ? ".venv/job" : ".venv");
+}
+
+/* Replaces *venv, the shared environment, by the job's own. */
+static struct error *make_own(struct order *order, const struct label *label, char **venv)
+{
+    const char *given = order->request->private_dir;
+    AUTO(freep) char *dir = given ? path_absolute(given) : default_own_dir(order->workdir);
+    TRY(path_remove(dir));
+    TRY(venv_copy(*venv, dir));
+    if (label->own.len) {
+        TRY(need_uv(order));
+        TRY(pymake_add_own(&order->uv, &order->wants, label, dir));
+    }
+    replace_string(venv, TAKE(dir));
+    return NULL;
+}
+
+static struct error *provide(struct order *order, char **venv, struct label *label)
+{
+    TRY(find_or_build(order, venv, label));
+    return order->request->private_dir || label->own.len ? make_own(order, label, venv) : NULL;
+}
+
+static struct error *explain(struct error *err, const struct order *order)
+{
+    if (error_is(err, ERR_NO_SPACE)) {
+        AUTO(freep) char *cache = dirs_cache("python");
+        error_free(err);
+        err = error_hint(error_new(ERR_NO_SPACE, "the disk is full"),
+                         "free some space, or set GPURIG_HOME to a folder on a larger disk; %s "
+                         "may be deleted while no job runs",
+                         cache);
+    }
+    return error_wrap(err, "cannot make the Python environment from %s", order->wants.origin);
+}
+
+static void report(const struct order *order, const struct label *label)
+{
+    AUTO(freep) char *summary = strv_join(&label->summary, " · ");
+    bool on_cpu = label->has_framework && !order->hardware.has_gpu;
+    note(order->request->notes, NOTE_INFO, "stack", "%s%s", summary,
+         on_cpu ? " · no GPU, so the job runs on the CPU" : "");
+    VEC_EACH (warning, &label->warnings)
+        note(order->request->notes, NOTE_WARNING, "stack", "%s", *warning);
+}
+
+struct error *pyenv_prepare(const struct pyenv_request *request, struct pyenv *out)
+{
+    AUTO(order_release) struct order order = {request, path_absolute(request->workdir)};
+    strv_add_all(&order.env, request->env ? request->env : proc_environment());
+    TRY(wants_gather(order.workdir, request->stack, &order.env, &order.wants));
+    if (!order.wants.origin) {
+        *out = (struct pyenv){0};
+        return NULL;
+    }
+    index_settings_gather(order.workdir, &order.env, &order.wants, &order.settings);
+    uname(&order.system);
+    order.hardware = hardware_of(request->gpus, order.system.machine);
+
+    AUTO(freep) char *venv = NULL;
+    AUTO(label_release) struct label label = {0};
+    TRY(explain(provide(&order, &venv, &label), &order));
+    report(&order, &label);
+    *out = (struct pyenv){TAKE(venv), label.gpu_build};
+    /* The others, such as pip's proxy, would reach more than uv. */
+    VEC_EACH (pair, &order.settings.variables)
+        if (starts_with(*pair, "UV_"))
+            strv_add(&out->uv_variables, *pair);
+    return NULL;
+}
+
+void pyenv_activate(const struct pyenv *pyenv, struct strv *env)
+{
+    if (!pyenv->dir)
+        return;
+    const char *inherited = strv_get(env, "PATH");
+    AUTO(freep) char *path = xasprintf("%s/bin:%s", pyenv->dir,
+                                       inherited ? inherited : "/usr/local/bin:/usr/bin:/bin");
+    strv_set(env, "PATH", path);
+    strv_set(env, "VIRTUAL_ENV", pyenv->dir);
+    strv_set(env, "PYTHONHOME", NULL);
+    index_settings_apply(&(struct index_settings){pyenv->uv_variables}, env);
+}
+
+void pyenv_release(struct pyenv *pyenv)
+{
+    free(pyenv->dir);
+    strv_wipe(&pyenv->uv_variables);
+    *pyenv = (struct pyenv){0};
+}

@@ -1,0 +1,145 @@
+#include "stack/setup/wants.h"
+
+#include <ctype.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "stack/setup/conda.h"
+#include "stack/setup/reqfile.h"
+#include "stack/setup/toml.h"
+
+/* A file that is not there reads as empty. */
+static struct error *read_optional(const char *workdir, const char *name, struct buf *out)
+{
+    AUTO(freep) char *path = path_join(workdir, name);
+    return dir_exists(path) ? NULL : error_ignore(reqfile_read(path, out), ERR_NOT_FOUND);
+}
+
+static bool has_file(const char *workdir, const char *name)
+{
+    AUTO(freep) char *path = path_join(workdir, name);
+    return file_exists(path) && !dir_exists(path);
+}
+
+static struct error *take_stack(const struct strv *stack, struct wants *wants)
+{
+    VEC_EACH (entry, stack) {
+        if (strpbrk(*entry, "\r\n"))
+            return error_hint(error_new(ERR_USAGE, "an entry of 'stack' has a line break"),
+                              "write one requirement an entry");
+        if (streq(*entry, "-r") || streq(*entry, "-c") || streq(*entry, "-e"))
+            buf_addf(&wants->lines, "%s ", *entry); /* its file is the next word */
+        else
+            TRY(conda_take_stack_entry(*entry, wants));
+    }
+    return NULL;
+}
+
+static bool take_pyproject(const char *text, struct wants *wants)
+{
+    AUTO(strv_release) struct strv dynamic = {0};
+    toml_find(text, "project.dynamic", &dynamic);
+    toml_find(text, "project.dependencies", &wants->named);
+    if (!wants->named.len && !strv_has(&dynamic, "dependencies") &&
+        !toml_find(text, "tool.poetry.dependencies", NULL))
+        return false;
+
+    /* As with `uv run`, a project that says how to build it is itself installed. */
+    if (toml_find(text, "build-system", NULL) && !toml_find(text, "tool.poetry.package-mode", NULL))
+        buf_adds(&wants->lines, "-e .\n");
+    else
+        wants->pyproject = true;
+    return true;
+}
+
+static struct error *take_folder(const char *workdir, const char *pyproject, struct wants *wants)
+{
+    const char *conda_file =
+        has_file(workdir, "environment.yml") ? "environment.yml" : "environment.yaml";
+    if (*pyproject && has_file(workdir, "uv.lock")) {
+        wants->origin = xstrdup("uv.lock");
+        wants->uv_lock = true;
+        buf_adds(&wants->everything, pyproject);
+        toml_find(pyproject, "project.dependencies", &wants->named);
+        return read_optional(workdir, "uv.lock", &wants->everything);
+    }
+    if (take_pyproject(pyproject, wants)) {
+        wants->origin = xstrdup("pyproject.toml");
+        buf_adds(&wants->everything, pyproject);
+    } else if (has_file(workdir, "requirements.txt")) {
+        wants->origin = xstrdup("requirements.txt");
+        buf_adds(&wants->lines, "-r requirements.txt\n");
+    } else if (has_file(workdir, conda_file)) {
+        AUTO(buf_release) struct buf text = {0};
+        wants->origin = xstrdup(conda_file);
+        TRY(read_optional(workdir, conda_file, &text));
+        return conda_take_file(conda_file, buf_str(&text), wants);
+    }
+    return NULL;
+}
+
+/* pyenv also writes "system" and names of its own environments there, which mean nothing here. */
+static char *pinned_python(const char *text)
+{
+    AUTO(strv_release) struct strv lines = {0};
+    strv_split(&lines, text, "\r\n");
+    VEC_EACH (line, &lines) {
+        const char *word = *line + strspn(*line, " \t");
+        if (isdigit((unsigned char)*word) || starts_with(word, "cpython") ||
+            starts_with(word, "pypy"))
+            return xstrndup(word, strcspn(word, " \t/#"));
+    }
+    return NULL;
+}
+
+static struct error *take_python(const char *workdir, const char *pyproject, struct wants *wants)
+{
+    AUTO(buf_release) struct buf pin = {0};
+    TRY(read_optional(workdir, ".python-version", &pin));
+    wants->python = pinned_python(buf_str(&pin));
+
+    AUTO(strv_release) struct strv range = {0};
+    if (!wants->python && toml_find(pyproject, "project.requires-python", &range) && range.len)
+        wants->python = xstrdup(range.items[0]);
+    return NULL;
+}
+
+struct error *wants_gather(const char *workdir, const struct strv *stack, const struct strv *env,
+                           struct wants *out)
+{
+    AUTO(wants_release) struct wants wants = {0};
+    AUTO(buf_release) struct buf pyproject = {0};
+    TRY(read_optional(workdir, "pyproject.toml", &pyproject));
+    if (stack)
+        TRY(take_stack(stack, &wants));
+    /* A stack that names only Python leaves the packages to the folder. */
+    if (!wants.lines.len)
+        TRY(take_folder(workdir, buf_str(&pyproject), &wants));
+    if (!wants.origin && stack && stack->len)
+        wants.origin = xstrdup("stack");
+
+    if (wants.origin && !wants.python)
+        TRY(take_python(workdir, buf_str(&pyproject), &wants));
+    TRY(reqfile_follow(workdir, env, &wants));
+    *out = TAKE_STRUCT(wants);
+    return NULL;
+}
+
+void wants_release(struct wants *wants)
+{
+    free(wants->origin);
+    free(wants->python);
+    buf_release(&wants->lines);
+    strv_release(&wants->named);
+    strv_wipe(&wants->options);
+    buf_wipe(&wants->everything);
+    *wants = (struct wants){0};
+}
+
+bool wants_option(const struct wants *wants, const char *prefix)
+{
+    VEC_EACH (option, &wants->options)
+        if (starts_with(*option, prefix))
+            return true;
+    return false;
+}

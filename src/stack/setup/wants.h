@@ -1,0 +1,25 @@
+/* What a job asks of Python, gathered from `stack` or the folder's files. Starts no process. */
+#pragma once
+
+#include "base/error.h"
+#include "base/strv.h"
+
+struct wants {
+    char *origin;          /* "requirements.txt", for messages; NULL if nothing is asked for */
+    char *python;          /* "3.12" or ">=3.10"; NULL for any */
+    struct buf lines;      /* a requirements file for uv, to be read in the working folder */
+    bool uv_lock;          /* uv.lock says what to install, instead of `lines` */
+    bool pyproject;        /* the dependencies of pyproject.toml are wanted besides `lines` */
+    bool hashed;           /* requirements carry hashes, so they are a lock file too */
+    struct strv named;     /* each requirement as it was written */
+    struct strv options;   /* lines that say where packages come from, as "--index-url URL" */
+    struct buf everything; /* all that was read, for the cache's key */
+};
+
+/* `stack` may be NULL. `env` fills in ${NAME}. A file that cannot be honoured is ERR_USAGE. */
+MUST_USE struct error *wants_gather(const char *workdir, const struct strv *stack,
+                                    const struct strv *env, struct wants *out);
+void wants_release(struct wants *wants);
+
+/* Whether one of the `options` begins with `prefix`. */
+bool wants_option(const struct wants *wants, const char *prefix);

@@ -1,0 +1,76 @@
+/* Which build of a framework suits a machine (data/builds.tsv). Everything here is pure. */
+#pragma once
+
+#include "base/buf.h"
+#include "stack/probe/gpus.h"
+#include "stack/solve/packages.h"
+
+struct hardware {
+    const char *machine; /* as uname names it */
+    bool has_gpu;
+    int min_capability, max_capability; /* over all its GPUs */
+    int driver_branch;                  /* 0 if unknown */
+};
+
+/* `gpus` may be NULL. `machine` is borrowed. */
+struct hardware hardware_of(const struct gpus *gpus, const char *machine);
+
+/* Appends text that is the same for machines which get the same builds. */
+void hardware_describe(const struct hardware *hardware, struct buf *out);
+
+struct framework {
+    const char *name;
+    const char *cpu_package; /* its presence shows that the CPU build was asked for */
+    const char *gpu_package; /* likewise; the * stands for the CUDA version */
+    const char *own_extra;   /* an extra by which a requirement names a build */
+    int own_extra_cuda;      /* the CUDA of that build, 0 for the CPU */
+    bool source_only;        /* under its plain name; only its builds have wheels */
+};
+
+/* In the order in which to choose their builds, those with least choice first. Ends with {0}. */
+extern const struct framework frameworks[];
+
+/* Strings live as long as the program. */
+struct build {
+    const char *name, *package;
+    const char *from, *before; /* the framework's versions; `before` may be NULL */
+    int cuda;                  /* the major version; 0 for a CPU build */
+    bool replaces;             /* the package stands in for the framework's own */
+    bool own_index;            /* it is on its makers' index, not the default one */
+};
+
+struct builds {
+    VEC(struct build);
+};
+
+struct build_query {
+    const struct framework *framework;
+    const struct hardware *hardware;
+    const char *version; /* the newest that the requirements allow; NULL if unknown */
+    int cuda;            /* that of builds already chosen, or 0 */
+    bool locked;         /* packages may be added, but none changed */
+    bool fixed_index;    /* the person has said where packages come from */
+};
+
+/*
+ * The builds to try, best first: those with the same CUDA as the other frameworks (the wheels of
+ * two CUDAs overwrite each other's cuDNN), then those of this version before older ones.
+ */
+void builds_offer(const struct build_query *query, struct builds *out);
+void builds_release(struct builds *builds);
+
+/* The requirement that gets a build. */
+NONNULL_RESULT char *build_requirement(const struct build *build, const struct build_query *query);
+
+/* A framework among resolved packages. */
+struct sighting {
+    const struct package *package; /* NULL if it is not there */
+    bool own_choice;               /* the person named a build, which then stays */
+    bool for_cpu;                  /* that build is known to use no GPU */
+    bool misfit;                   /* that build is known not to run on these GPUs */
+    int cuda;                      /* that build's, or 0 */
+};
+
+/* `requirements` is the text that the person wrote. */
+struct sighting framework_sight(const struct framework *framework, const struct packages *packages,
+                                const char *requirements, const struct hardware *hardware);
