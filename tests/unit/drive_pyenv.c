@@ -27,9 +27,9 @@ static struct error *prepare(char **words, const struct notes *notes, json_t *ou
     strv_add_all(&stack, (const char *const *)words + 3);
 
     AUTO(pyenv_release) struct pyenv pyenv = {0};
-    TRY(pyenv_prepare(&(struct pyenv_request){words[0], &stack, &gpus, NULL,
-                                              *words[2] ? words[2] : NULL, notes},
-                      &pyenv));
+    TRY(pyenv_prepare(
+        &(struct pyenv_request){words[0], &stack, &gpus, NULL, *words[2] ? words[2] : NULL, notes},
+        &pyenv));
     pyenv_activate(&pyenv, &variables);
     json_set_text(outcome, "dir", pyenv.dir);
     json_set_bool(outcome, "gpu_build", pyenv.gpu_build);

@@ -94,7 +94,8 @@ static struct error *resolve(struct chooser *chooser)
         const char *entry = skip_prefix(*line, " + ");
         if (entry)
             packages_add(&chooser->packages, entry,
-                         strchr(entry, ' ') ? NULL : skip_prefix(entry + strcspn(entry, "="), "=="));
+                         strchr(entry, ' ') ? NULL
+                                            : skip_prefix(entry + strcspn(entry, "="), "=="));
     }
     return NULL;
 }
@@ -225,7 +226,8 @@ static struct error *choose(struct chooser *chooser, const struct framework *fra
     if (seen.own_choice) {
         if (hardware->has_gpu)
             judge_own_choice(framework->name, seen, label);
-    } else if (find_build(chooser, framework, seen.package ? seen.package->version : NULL, &build)) {
+    } else if (find_build(chooser, framework, seen.package ? seen.package->version : NULL,
+                          &build)) {
         label->gpu_build |= hardware->has_gpu;
     } else if (!seen.package) {
         return error_hint(error_new(ERR_FAILED, "no build of %s suits this machine and these pins",

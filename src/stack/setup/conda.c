@@ -23,11 +23,12 @@ static const char *wheel_for(const char *name)
     return NULL;
 }
 
-/* What follows the name. "=1.2", " 1.2" and "=1.2=py311_0" are the series 1.2; the rest is pip's. */
+/* What follows the name. "=1.2", " 1.2" and "=1.2=py311_0" are the series 1.2; the rest is pip's.
+ */
 static char *pip_limits(const char *limits)
 {
-    limits += strspn(limits, " ");
-    const char *version = limits + (*limits == '=');
+    const char *version = limits + strspn(limits, " ");
+    version += *version == '=';
     version += strspn(version, " ");
     if (!isdigit((unsigned char)*version))
         return xstrdup(streq(version, "*") ? "" : limits);
@@ -53,7 +54,8 @@ struct error *conda_take_stack_entry(const char *entry, struct wants *wants)
 {
     entry += strspn(entry, " ");
     AUTO(freep) char *name = package_name(entry);
-    const char *limits = entry + strlen(name), *wheel = wheel_for(name);
+    const char *extras = entry + strlen(name), *wheel = wheel_for(name);
+    const char *limits = *extras == '[' && strchr(extras, ']') ? strchr(extras, ']') + 1 : extras;
     if (!isalnum((unsigned char)*entry) || !strchr(" =<>!~", *limits)) {
         buf_addf(&wants->lines, "%s\n", entry);
     } else if (streq(name, "python")) {
@@ -63,10 +65,9 @@ struct error *conda_take_stack_entry(const char *entry, struct wants *wants)
                           "leave it out: a framework's CUDA build brings its own CUDA and cuDNN");
     } else {
         AUTO(freep) char *range = pip_limits(limits);
-        if (wheel && *wheel && wheel != name)
-            buf_addf(&wants->lines, "%s%s\n", wheel, range);
-        else
-            buf_addf(&wants->lines, "%.*s%s\n", (int)strlen(name), entry, range);
+        AUTO(freep) char *written = xstrndup(entry, strlen(name));
+        buf_addf(&wants->lines, "%s%.*s%s\n", wheel && *wheel ? wheel : written,
+                 (int)(limits - extras), extras, range);
     }
     return NULL;
 }
@@ -136,10 +137,10 @@ static struct error *take_document(const char *name, yaml_document_t *document, 
     if (!refused.len)
         return NULL;
     AUTO(freep) char *names = strv_join(&refused, ", ");
-    return error_hint(error_new(ERR_USAGE, "%s names conda packages that gpurig cannot install: %s",
-                                name, names),
-                      "move those that pip has to its '- pip:' list and install the rest in the "
-                      "job's 'setup', or name the job's packages in 'stack'");
+    return error_hint(
+        error_new(ERR_USAGE, "%s names conda packages that gpurig cannot install: %s", name, names),
+        "move those that pip has to its '- pip:' list and install the rest in the "
+        "job's 'setup', or name the job's packages in 'stack'");
 }
 
 struct error *conda_take_file(const char *name, const char *text, struct wants *wants)

@@ -146,7 +146,7 @@ static bool uv_file_sets(const char *uv_files, const char *key)
 
 static const struct translation {
     const char *pip, *uv;
-    const char *separator;                  /* of uv's list; NULL for one value */
+    const char *separator;                   /* of uv's list; NULL for one value */
     const char *uv_variable_too, *uv_key[2]; /* uv's other ways to say it */
 } translations[] = {
     {"PIP_INDEX_URL", "UV_DEFAULT_INDEX", " ", "UV_INDEX_URL", {"index-url", "index.default"}},

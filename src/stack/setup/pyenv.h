@@ -19,8 +19,8 @@ struct pyenv_request {
 };
 
 struct pyenv {
-    char *dir;      /* the virtual environment; NULL if nothing asked for one */
-    bool gpu_build; /* it holds a framework that was chosen to use a GPU */
+    char *dir;                /* the virtual environment; NULL if nothing asked for one */
+    bool gpu_build;           /* it holds a framework that was chosen to use a GPU */
     struct strv uv_variables; /* pip's index settings in uv's terms, for the job's own use of uv */
 };
 

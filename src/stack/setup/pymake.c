@@ -119,5 +119,6 @@ struct error *pymake_add_own(const struct uv *uv, const struct wants *wants,
     AUTO(strv_release) struct strv words = {0};
     strv_add_all(&words, WORDS("pip", "install", "--no-deps"));
     strv_add_all(&words, strv_argv(&label->own));
-    return uv_run(uv, &(struct uv_call){strv_argv(&words), venv, options, .uses_index = true}, NULL);
+    return uv_run(uv, &(struct uv_call){strv_argv(&words), venv, options, .uses_index = true},
+                  NULL);
 }

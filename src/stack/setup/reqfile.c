@@ -21,7 +21,8 @@ struct error *reqfile_read(const char *path, struct buf *out)
     }
     /* PowerShell's `pip freeze >` writes UTF-16. Surrogates, found in comments, stay apart. */
     for (size_t i = 2; i + 1 < raw.len; i += 2) {
-        unsigned unit = (unsigned)(unsigned char)text[i + little] << 8 | (unsigned char)text[i + big];
+        unsigned unit =
+            (unsigned)(unsigned char)text[i + little] << 8 | (unsigned char)text[i + big];
         if (unit < 0x80)
             buf_addc(out, (char)unit);
         else if (unit < 0x800)
@@ -84,9 +85,9 @@ static const struct option {
     const char *name, *letter;
     enum meaning meaning;
 } options[] = {
-    {"--requirement", "-r", INCLUDES},       {"--constraint", "-c", CONSTRAINS},
-    {"--index-url", "-i", SETS_INDEX},       {"--extra-index-url", NULL, SETS_INDEX},
-    {"--no-index", NULL, SETS_INDEX},        {"--trusted-host", NULL, SETS_INDEX},
+    {"--requirement", "-r", INCLUDES},   {"--constraint", "-c", CONSTRAINS},
+    {"--index-url", "-i", SETS_INDEX},   {"--extra-index-url", NULL, SETS_INDEX},
+    {"--no-index", NULL, SETS_INDEX},    {"--trusted-host", NULL, SETS_INDEX},
     {"--find-links", "-f", FINDS_LINKS},
 };
 
@@ -100,8 +101,6 @@ static char *option_value(const struct option *option, const char *line)
         return NULL;
     rest += strspn(rest, "= \t");
     size_t len = strlen(rest);
-    while (len && strchr(" \t", rest[len - 1]))
-        len--;
     bool quoted = len > 1 && strchr("\"'", *rest) && rest[len - 1] == *rest;
     return quoted ? xstrndup(rest + 1, len - 2) : xstrndup(rest, len);
 }
@@ -124,9 +123,9 @@ static struct error *follow_text(struct reader *reader, struct source source, co
 static struct error *follow_include(struct reader *reader, struct source from, const char *file)
 {
     if (++reader->includes > INCLUDE_LIMIT)
-        return error_hint(error_new(ERR_USAGE, "%s includes over %d files",
-                                    reader->wants->origin, INCLUDE_LIMIT),
-                          "look for a file that includes itself with -r or -c");
+        return error_hint(
+            error_new(ERR_USAGE, "%s includes over %d files", reader->wants->origin, INCLUDE_LIMIT),
+            "look for a file that includes itself with -r or -c");
     AUTO(freep) char *name = path_join(streq(from.dir, ".") ? "" : from.dir, file);
     AUTO(freep) char *path = path_join(reader->workdir, name);
     AUTO(freep) char *dir = path_parent(name);
@@ -178,7 +177,9 @@ static struct error *follow_text(struct reader *reader, struct source source, co
     add_logical_lines(text, reader->env, &logical);
     strv_split(&lines, buf_str(&logical), "\r\n");
     VEC_EACH (each, &lines) {
-        const char *line = *each + strspn(*each, " \t");
+        char *line = *each + strspn(*each, " \t");
+        for (char *end = strchr(line, '\0'); end > line && strchr(" \t", end[-1]);)
+            *--end = '\0';
         if (!*line)
             continue;
         buf_addf(&reader->wants->everything, "%d %s\n", source.constraints, line);

@@ -1,7 +1,8 @@
 /*
- * The cache of environments. A shelf is the folder for one set of requirements. Each try at building
- * gets a new folder on it, so a killed builder's uv harms no later one, and a folder counts only
- * once it has its label. A shelf holds several where local packages differ, or a job changed one.
+ * The cache of environments. A shelf is the folder for one set of requirements. Each try at
+ * building gets a new folder on it, so a killed builder's uv harms no later one, and a folder
+ * counts only once it has its label. A shelf holds several where local packages differ, or a job
+ * changed one.
  */
 #pragma once
 

@@ -62,8 +62,8 @@ static struct error *get_with_pip(const char *dir, const struct strv *job_env)
     }
     const char *requirement = "uv>=" OLDEST_UV;
     return run_python(WORDS(python, "-m", "pip", "install", "--disable-pip-version-check",
-                            "--no-input", "--no-cache-dir", "--retries=2", "--only-binary=:all:",
-                            "--target", dir, requirement),
+                            "--no-input", "--no-cache-dir", "--retries=2",
+                            "--only-binary=:all:", "--target", dir, requirement),
                       &env);
 }
 
