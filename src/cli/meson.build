@@ -1,5 +1,6 @@
 sources += files(
   'call.c',
+  'cmd_init.c',
   'help.c',
   'table.c',
   'term.c',

@@ -21,7 +21,7 @@ static struct error *read_file(struct tree *tree, const char *file, struct node 
         TRY(parse_yaml_file(tree, file, &documents));
         TRY(refuse_pipeline(documents));
     }
-    *out = node_count(documents) ? documents->items[0] : tree_add(tree, NODE_MAP, "", 0);
+    *out = documents && documents->len ? documents->items[0] : tree_add(tree, NODE_MAP, "", 0);
     AUTO(used_keys_release) struct used_keys keys = {0};
     return check_job(*out, &keys);
 }

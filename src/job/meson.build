@@ -1,4 +1,5 @@
 sources += files(
+  'draft.c',
   'file/check.c',
   'file/decode.c',
   'file/dotenv.c',
@@ -11,10 +12,12 @@ sources += files(
   'file/parse.c',
   'file/refuse.c',
   'file/resources.c',
+  'file/schema.c',
   'file/tree.c',
   'file/values.c',
   'file/variables.c',
   'load.c',
   'spec.c',
   'spec_json.c',
+  'survey.c',
 )

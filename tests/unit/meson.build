@@ -1,7 +1,9 @@
 foreach name : [
   'base',
+  'job_file',
   'known',
   'python',
+  'units',
 ]
   program = executable('test_' + name, 'test_@0@.c'.format(name), dependencies: [core, cmocka], build_by_default: false)
   test(name, program, protocol: 'tap', env: ['CMOCKA_MESSAGE_OUTPUT=TAP'], workdir: meson.project_source_root(), timeout: 300)

@@ -118,6 +118,7 @@ static struct error *check_scalar(const char *text, const struct shape *shape)
     case SCALAR_WORD:
         return check_word(text, shape->words);
     case SCALAR_QUANTITY:
+    case SCALAR_WAIT:
     case SCALAR_FORM:
         return shape->check(text);
     default:
@@ -154,7 +155,7 @@ static struct error *check_entry(const struct node *entry, const struct shape *s
     if (entry->kind == NODE_NULL)
         return NULL;
     const char *name = VEC_PUSH(out, (struct used_key){dotted(path, key->name), entry})->name;
-    bool holds_alternatives = key->shape->items && key->shape->items->keys;
+    bool holds_alternatives = key->shape->items == &machine_shape;
     return check_value(entry, key->shape, holds_alternatives ? path : name, out);
 }
 

@@ -9,7 +9,10 @@
 struct dotenv {
     const char *at;
     struct strv seen; /* NAME=VALUE, from this file */
+    struct strv *secrets;
+    size_t bytes; /* in all their values */
     struct buf value;
+    bool from_secret; /* the value was built from one */
 };
 
 static void dotenv_release(struct dotenv *file)
@@ -34,6 +37,7 @@ static bool take_reference(struct dotenv *file)
     const char *value = strv_get(&file->seen, name);
     if (!value)
         value = getenv(name);
+    file->from_secret |= strv_has(file->secrets, name);
     if (value && *value)
         buf_adds(&file->value, value);
     else if (fallback)
@@ -99,23 +103,27 @@ static const char *take_assignment(struct dotenv *file)
     file->at += 1 + strspn(file->at + 1, BLANKS);
 
     buf_wipe(&file->value);
+    file->from_secret = false;
     const char *wrong = NULL;
     if (*file->at == '"' || *file->at == '\'')
         wrong = take_quoted(file);
     else
         take_bare(file);
     strv_set(&file->seen, name, buf_str(&file->value));
-    if (file->seen.len > VARIABLES_MOST)
-        return "there are more than 1,000 variables";
+    if (file->from_secret && !strv_has(file->secrets, name))
+        strv_add(file->secrets, name);
+    file->bytes += file->value.len;
+    if (file->seen.len > VARIABLES_MOST || file->bytes > JOB_FILE_MOST_BYTES)
+        return "the file holds more than 1,000 variables, or expands to more than 1 MiB";
     return has_room(file) ? wrong : "the value is longer than 100,000 bytes";
 }
 
-struct error *dotenv_read(const char *path, struct strv *out)
+struct error *dotenv_read(const char *path, struct strv *secrets, struct strv *out)
 {
     AUTO(buf_wipe) struct buf text = {0};
     TRY(decode_file(path, JOB_FILE_MOST_BYTES, &text));
 
-    AUTO(dotenv_release) struct dotenv file = {.at = buf_str(&text)};
+    AUTO(dotenv_release) struct dotenv file = {.at = buf_str(&text), .secrets = secrets};
     while (*(file.at += strspn(file.at, BLANKS "\n"))) {
         size_t start = (size_t)(file.at - text.data);
         const char *wrong = *file.at == '#' ? NULL : take_assignment(&file);

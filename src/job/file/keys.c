@@ -68,18 +68,18 @@ static const struct shape
 
 static const struct shape
     time_limit = {"a duration such as 8h", SCALAR_FORM, .check = check_limit, .pattern = DURATION},
-    quiet = {"a duration such as 5s", SCALAR_FORM, .check = check_quiet, .pattern = NUMBER "|" DURATION},
+    quiet = {"a duration such as 5s", SCALAR_WAIT, .check = check_quiet, .pattern = NUMBER "|" DURATION},
     price = {"US dollars", SCALAR_QUANTITY, .check = check_price, .pattern = DOLLARS NUMBER DOLLARS},
     cpus = {"a number such as 4 or 4+", SCALAR_QUANTITY, .check = check_cpus, .pattern = NUMBER "\\+?"},
     memory = {"a size such as 16 or 16+", SCALAR_QUANTITY, .check = check_memory, .pattern = SIZE "[+x]?"},
     disk = {"a size such as 256", SCALAR_QUANTITY, .check = check_disk, .pattern = SIZE "\\+?"};
 
 static const struct shape
-    disk_tier = {"a word", SCALAR_WORD, .words = WORDS("low", "medium", "high", "ultra", "best", "none")},
+    disk_tier = {"a word", SCALAR_WORD, .words = WORDS("low", "medium", "high", "ultra", "best")},
     network_tier = {"a word", SCALAR_WORD, .words = WORDS("standard", "best")},
     wait_for = {"a word", SCALAR_WORD, .words = WORDS("jobs_and_ssh", "jobs", "none")};
 
-static const char *const strategies[] = {"EAGER_NEXT_REGION", "FAILOVER", NULL};
+static const char *const strategies[] = {"EAGER_NEXT_REGION", "FAILOVER", "none", NULL};
 
 static const struct shape
     strategy = {"a word", SCALAR_WORD, .words = strategies},
@@ -104,8 +104,8 @@ static const struct key autostop_keys[] = {
 
 static const struct shape
     recovery = {"a strategy or a map", SCALAR_WORD, .words = strategies, .keys = recovery_keys},
-    autostop = {"true, minutes or a map", SCALAR_FORM, .check = check_autostop, .keys = autostop_keys,
-                .pattern = "[a-zA-Z]{2,5}|-1|" NUMBER "|" DURATION},
+    autostop = {"true, minutes or a map", SCALAR_WAIT, .check = check_autostop, .keys = autostop_keys,
+                .may_be_bool = true, .least = -1, .pattern = "[a-zA-Z]{2,5}|-1|" NUMBER "|" DURATION},
     gpus = {"GPUs, such as L4, L4:2 or [L4, T4]", SCALAR_TEXT, .items = &text, .values = &text};
 
 static const struct key machine_keys[] = {
@@ -143,9 +143,8 @@ static const struct key machine_keys[] = {
     {0},
 };
 
-static const struct shape
-    machine = {"a map of resources", .keys = machine_keys},
-    machines = {"a list of maps of resources", .items = &machine};
+const struct shape machine_shape = {"a map of resources", .keys = machine_keys};
+static const struct shape machines = {"a list of maps of resources", .items = &machine_shape};
 
 static const struct key choice_keys[] = {
     {"any_of", &machines, "Alternatives, cheapest first. They inherit the keys around them."},

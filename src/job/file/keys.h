@@ -12,6 +12,7 @@ enum scalar {
     SCALAR_WHOLE,    /* from `least` to `most` */
     SCALAR_WORD,     /* one of `words`, in any case */
     SCALAR_QUANTITY, /* above zero; a bare number, or text with a unit */
+    SCALAR_WAIT,     /* a bare number from `least`, or a duration */
     SCALAR_FORM,     /* text that `check` decides on */
 };
 
@@ -20,9 +21,10 @@ struct shape {
     const char *expected; /* completes "'KEY' takes ..." */
 
     enum scalar scalar;
+    bool may_be_bool; /* as well */
     int least, most;
     const char *const *words;                 /* ends with NULL */
-    struct error *(*check)(const char *text); /* for a quantity or a form */
+    struct error *(*check)(const char *text); /* for the last three */
     const char *pattern; /* what `check` accepts, as near as an editor can tell */
 
     const struct shape *items;  /* a list of these */
@@ -40,7 +42,8 @@ struct key {
     enum key_scope scope;
 };
 
-extern const struct shape job_shape;
+/* The whole file, and one member of `any_of` or `ordered`. */
+extern const struct shape job_shape, machine_shape;
 
 /* The keys of a shape in turn; NULL past the last. */
 const struct key *shape_key_at(const struct shape *shape, size_t index);

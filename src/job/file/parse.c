@@ -31,7 +31,9 @@ static void reader_release(struct reader *reader)
 static struct error *problem(const struct reader *reader, size_t line, const char *cause,
                              const char *hint)
 {
-    return error_hint(error_new(ERR_USAGE, "%s:%zu: %s", reader->path, line, cause), "%s", hint);
+    struct error *err = error_new(ERR_USAGE, "%s:%zu: %s", reader->path, line, cause);
+    err->hint = xstrdup(hint);
+    return err;
 }
 
 static bool indented_with_tab(const char *text, size_t line)
@@ -104,14 +106,14 @@ static struct error *make_node(struct reader *reader, enum node_kind kind, const
     return NULL;
 }
 
-static struct error *copy_node(struct reader *reader, const struct node *from, int depth,
-                               struct node **out)
+static struct error *copy_node(struct reader *reader, const struct node *from, size_t line,
+                               int depth, struct node **out)
 {
     reader->bytes += from->key ? strlen(from->key) : 0;
-    TRY(make_node(reader, from->kind, from->text, from->line, depth, out));
+    TRY(make_node(reader, from->kind, from->text, line, depth, out));
     VEC_EACH (item, from) {
         struct node *copy = NULL;
-        TRY(copy_node(reader, *item, depth + 1, &copy));
+        TRY(copy_node(reader, *item, line, depth + 1, &copy));
         copy->key = xstrdup((*item)->key);
         VEC_PUSH(*out, copy);
     }
@@ -121,11 +123,11 @@ static struct error *copy_node(struct reader *reader, const struct node *from, i
 static struct error *read_alias(struct reader *reader, const yaml_event_t *event, int depth,
                                 struct node **out)
 {
+    size_t line = event->start_mark.line + 1;
     for (size_t i = reader->anchors.len; i-- > 0;)
         if (streq(reader->anchors.items[i].name, (const char *)event->data.alias.anchor))
-            return copy_node(reader, reader->anchors.items[i].node, depth, out);
-    return problem(reader, event->start_mark.line + 1, "this alias has no anchor before it",
-                   QUOTE_STARS);
+            return copy_node(reader, reader->anchors.items[i].node, line, depth, out);
+    return problem(reader, line, "this alias has no anchor before it", QUOTE_STARS);
 }
 
 static struct error *read_scalar(struct reader *reader, const yaml_event_t *event, int depth,

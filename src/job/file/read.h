@@ -42,8 +42,11 @@ void variables_release(struct variables *variables);
 /* Linux starts no program with a variable of 128 KiB. */
 enum { VARIABLE_MOST_BYTES = 100000, VARIABLES_MOST = 1000 };
 
-/* dotenv.c: each NAME=VALUE of an env file. Errors quote none of it. */
-MUST_USE struct error *dotenv_read(const char *path, struct strv *out);
+/*
+ * dotenv.c: each NAME=VALUE of an env file. A variable that is built from one of `secrets` joins
+ * those names. Errors quote none of the file.
+ */
+MUST_USE struct error *dotenv_read(const char *path, struct strv *secrets, struct strv *out);
 
 /* resources.c: the alternatives and the recovery rules. `resources` may be NULL. */
 MUST_USE struct error *read_resources(const struct node *resources, struct spec *spec);

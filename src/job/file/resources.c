@@ -162,7 +162,7 @@ struct error *read_resources(const struct node *resources, struct spec *spec)
 {
     const struct node *choices = NULL;
     TRY(lookup_either((struct layers){.outer = resources}, "any_of", "ordered", &choices));
-    if (!node_count(choices))
+    if (!choices || !choices->len)
         return add_alternative((struct layers){.outer = resources}, spec);
     if (choices->len > MOST_CHOICES)
         return too_many(choices);

@@ -1,10 +1,10 @@
 #include "job/file/values.h"
 
 #include <ctype.h>
-#include <strings.h>
 
 #include "base/text.h"
 #include "base/units.h"
+#include "known/gpu.h"
 
 static struct error *not_above_zero(const char *text)
 {
@@ -76,6 +76,15 @@ static bool is_gpu_name(const char *name)
            !name[strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_. ")];
 }
 
+/* A model that is newer than our table is still a model: the target decides whether it has one. */
+static char *usual_spelling(const char *name)
+{
+    struct known_gpu known;
+    if (streq(name, "ANY"))
+        return xstrdup("any");
+    return xstrdup(known_gpu_by_name(name, &known) ? known.name : name);
+}
+
 struct error *parse_accelerator(const char *text, struct accelerator *out)
 {
     /* Few enough that "4090" is read as a name. */
@@ -90,6 +99,6 @@ struct error *parse_accelerator(const char *text, struct accelerator *out)
     if (!count || !is_gpu_name(name))
         return error_hint(error_new(ERR_USAGE, "'%s' is not a GPU and a count", text),
                           "write it like L4, A100:8, any or any:2; for no GPU, leave it out");
-    *out = (struct accelerator){streq(name, "ANY") ? xstrdup("any") : TAKE(name), count};
+    *out = (struct accelerator){usual_spelling(name), count};
     return NULL;
 }

@@ -55,8 +55,6 @@ static struct error *add_given(struct variables *variables, const char *given, b
     AUTO(freep) char *name = xstrndup(given, strcspn(given, "="));
     if (!is_variable_name(name))
         return error_hint(error_new(ERR_USAGE, "this is not NAME or NAME=VALUE"), NAME_HINT);
-    if (secret)
-        mark_secret(variables, name);
 
     const char *value = given[strlen(name)] ? given + strlen(name) + 1 : getenv(name);
     if (value)
@@ -70,7 +68,7 @@ static struct error *add_given(struct variables *variables, const char *given, b
 static struct error *add_file(struct variables *variables, const char *path)
 {
     AUTO(strv_wipe) struct strv pairs = {0};
-    TRY(dotenv_read(path, &pairs));
+    TRY(dotenv_read(path, &variables->secrets, &pairs));
     VEC_EACH (pair, &pairs)
         TRY(error_wrap(add_given(variables, *pair, false), "%s", path));
     return NULL;
@@ -82,6 +80,10 @@ struct error *variables_gather(const struct node *root, const struct job_flags *
     AUTO(variables_release) struct variables variables = {0};
     TRY(add_declared(&variables, node_get(root, "envs"), false));
     TRY(add_declared(&variables, node_get(root, "secrets"), true));
+    VEC_EACH (given, &flags->secrets) {
+        AUTO(freep) char *name = xstrndup(*given, strcspn(*given, "="));
+        mark_secret(&variables, name);
+    }
     VEC_EACH (file, &flags->env_files) {
         AUTO(freep) char *path = origin_path(origin, *file, true);
         TRY(add_file(&variables, path));

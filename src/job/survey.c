@@ -1,0 +1,213 @@
+#include "job/survey.h"
+
+#include <sys/stat.h>
+
+#include "base/file.h"
+#include "base/text.h"
+
+enum {
+    LARGE_BYTES = 100 * 1000 * 1000,
+    LARGE_FILE_COUNT = 5000,
+    LONGEST_SCRIPT = 1 << 20,
+    MOST_SCRIPTS = 500,
+    DEEPEST = 8,
+};
+
+/* clang-format off */
+static const char *const requirement_files[] = {
+    "uv.lock", "pyproject.toml", "requirements.txt", "environment.yml", "environment.yaml",
+};
+
+/* Likeliest first. */
+static const char *const entry_names[] = {
+    "train.py", "main.py", "finetune.py", "run.py", "train.sh", "run.sh",
+};
+
+/* Folders that hold neither the project's code nor its inputs. */
+static const char *const passed_over[] = {
+    "__pycache__", "build", "checkpoints", "ckpt", "dist", "gpurig-out", "lightning_logs", "logs",
+    "mlruns", "node_modules", "out", "output", "outputs", "results", "runs", "tests", "wandb",
+};
+
+/* Only names that we know: a guess could install a stranger's package of the same name. */
+static const struct {
+    const char *module, *package; /* NULL: the same */
+} imports[] = {
+    {"PIL", "pillow"}, {"accelerate"}, {"albumentations"}, {"bitsandbytes"}, {"catboost"},
+    {"cv2", "opencv-python-headless"}, {"datasets"}, {"deepspeed"}, {"diffusers"},
+    {"dotenv", "python-dotenv"}, {"einops"}, {"equinox"}, {"evaluate"}, {"flax"}, {"gymnasium"},
+    {"h5py"}, {"huggingface_hub"}, {"hydra", "hydra-core"}, {"jax"}, {"keras"}, {"librosa"},
+    {"lightgbm"}, {"lightning"}, {"matplotlib"}, {"mlflow"}, {"mlxtend"}, {"nltk"}, {"numba"},
+    {"numpy"}, {"omegaconf"}, {"optax"}, {"optuna"}, {"orbax", "orbax-checkpoint"}, {"pandas"},
+    {"peft"}, {"polars"}, {"pyarrow"}, {"pytorch_lightning", "pytorch-lightning"}, {"requests"},
+    {"safetensors"}, {"scipy"}, {"seaborn"}, {"sentencepiece"}, {"skimage", "scikit-image"},
+    {"sklearn", "scikit-learn"}, {"tensorboard"}, {"tensorflow"},
+    {"tensorflow_datasets", "tensorflow-datasets"}, {"tiktoken"}, {"timm"}, {"tokenizers"},
+    {"torch"}, {"torchaudio"}, {"torchmetrics"}, {"torchvision"}, {"tqdm"}, {"transformers"},
+    {"trl"}, {"wandb"}, {"xgboost"}, {"yaml", "pyyaml"},
+};
+/* clang-format on */
+
+/* What is below one entry of the folder. */
+struct contents {
+    uint64_t bytes, files;
+    struct strv scripts; /* relative to the folder */
+};
+
+static void contents_release(struct contents *contents)
+{
+    strv_release(&contents->scripts);
+}
+
+static bool is_large(const struct contents *contents)
+{
+    return contents->bytes >= LARGE_BYTES || contents->files >= LARGE_FILE_COUNT;
+}
+
+static bool is_printable(const char *name)
+{
+    AUTO(buf_release) struct buf printable = {0};
+    buf_add_printable(&printable, name, false);
+    return streq(printable.data, name);
+}
+
+static bool holds(const char *dir, const char *name)
+{
+    AUTO(freep) char *path = path_join(dir, name);
+    return file_exists(path);
+}
+
+static bool is_passed_over(const char *path)
+{
+    const char *name = path_name(path);
+    return name[0] == '.' || !is_printable(name) || holds(path, "pyvenv.cfg") ||
+           holds(path, "conda-meta") || word_index(name, passed_over, ARRAY_LEN(passed_over)) >= 0;
+}
+
+/* Follows a link only at the top, where "data" often is one. */
+static void walk(const char *dir, const char *relative, int depth, struct contents *out)
+{
+    AUTO(freep) char *path = path_join(dir, relative);
+    struct stat status;
+    if ((depth ? lstat(path, &status) : stat(path, &status)) != 0 || is_passed_over(path))
+        return;
+    if (S_ISREG(status.st_mode)) {
+        out->bytes += (uint64_t)status.st_size;
+        out->files++;
+        if (ends_with(path, ".py") || ends_with(path, ".sh"))
+            strv_add(&out->scripts, relative);
+    }
+    AUTO(strv_release) struct strv names = {0};
+    if (!S_ISDIR(status.st_mode) || depth > DEEPEST || error_failed(dir_list(path, &names)))
+        return;
+    for (size_t i = 0; i < names.len && out->files < LARGE_FILE_COUNT; i++) {
+        AUTO(freep) char *inner = path_join(relative, names.items[i]);
+        walk(dir, inner, depth + 1, out);
+    }
+}
+
+/* Adds the top-level modules that a line of Python imports. */
+static void add_imports(const char *line, struct strv *modules)
+{
+    line += strspn(line, " \t");
+    const char *from = skip_prefix(line, "from "), *at = from ? from : skip_prefix(line, "import ");
+    if (!at || (from && !strstr(from, " import ")))
+        return;
+    do {
+        at += strspn(at, ", ");
+        strv_add_owned(modules, xstrndup(at, strcspn(at, ". ,;#")));
+        at += strcspn(at, ",;#");
+    } while (!from && *at == ',');
+}
+
+/* Lower is likelier to be the script that a person runs; negative is not one. */
+static int entry_rank(const char *script, const char *text, size_t script_count)
+{
+    int names = (int)ARRAY_LEN(entry_names);
+    int rank = word_index(path_name(script), entry_names, ARRAY_LEN(entry_names));
+    if (rank < 0 && starts_with(path_name(script), "train"))
+        rank = names;
+    if (rank < 0 && (strstr(text, "__main__") || script_count == 1))
+        rank = 3 * names;
+    if (rank < 0 || streq(script, "setup.py"))
+        return -1;
+    return rank + (strchr(script, '/') ? names + 1 : 0);
+}
+
+static bool is_own_module(const char *module, const struct strv *scripts)
+{
+    AUTO(freep) char *file = xasprintf("%s.py", module);
+    VEC_EACH (script, scripts)
+        if (streq(path_name(*script), file) || path_inside(*script, module))
+            return true;
+    return false;
+}
+
+static void read_scripts(const char *dir, const struct strv *scripts, struct survey *survey)
+{
+    AUTO(strv_release) struct strv modules = {0};
+    int best = INT32_MAX;
+    for (size_t i = 0; i < scripts->len; i++) {
+        AUTO(freep) char *path = path_join(dir, scripts->items[i]);
+        AUTO(buf_release) struct buf text = {0};
+        AUTO(strv_release) struct strv lines = {0};
+        if (i < MOST_SCRIPTS && !error_failed(file_read(path, LONGEST_SCRIPT, &text)))
+            strv_split(&lines, buf_str(&text) + strspn(buf_str(&text), "\xef\xbb\xbf"), "\r\n");
+        VEC_EACH (line, &lines)
+            add_imports(*line, &modules);
+
+        int rank = entry_rank(scripts->items[i], buf_str(&text), scripts->len);
+        if (rank >= 0 && rank < best) {
+            best = rank;
+            replace_string(&survey->script, xstrdup(scripts->items[i]));
+        }
+    }
+    for (size_t i = 0; i < ARRAY_LEN(imports); i++)
+        if (strv_has(&modules, imports[i].module) && !is_own_module(imports[i].module, scripts))
+            strv_add(&survey->packages,
+                     imports[i].package ? imports[i].package : imports[i].module);
+    strv_sort(&survey->packages);
+}
+
+/* A pyproject.toml may hold nothing but tools' settings. */
+static bool names_requirements(const char *dir, const char *name)
+{
+    AUTO(freep) char *path = path_join(dir, name);
+    AUTO(buf_release) struct buf text = {0};
+    if (!streq(name, "pyproject.toml"))
+        return file_exists(path);
+    return !error_failed(file_read(path, LONGEST_SCRIPT, &text)) &&
+           strstr(buf_str(&text), "dependencies");
+}
+
+struct error *survey_folder(const char *dir, struct survey *out)
+{
+    AUTO(strv_release) struct strv names = {0}, scripts = {0};
+    TRY(dir_list(dir, &names));
+
+    AUTO(freep) char *real = realpath(dir, NULL);
+    bool named = real && is_printable(path_name(real));
+    struct survey survey = {.name = xstrdup(named ? path_name(real) : "job")};
+    VEC_EACH (name, &names) {
+        AUTO(contents_release) struct contents contents = {0};
+        walk(dir, *name, 0, &contents);
+        if (is_large(&contents) && !contents.scripts.len)
+            strv_add(&survey.inputs, *name);
+        strv_add_all(&scripts, strv_argv(&contents.scripts));
+    }
+    read_scripts(dir, &scripts, &survey);
+    for (size_t i = 0; i < ARRAY_LEN(requirement_files) && !survey.requirements; i++)
+        if (names_requirements(dir, requirement_files[i]))
+            survey.requirements = requirement_files[i];
+    *out = survey;
+    return NULL;
+}
+
+void survey_release(struct survey *survey)
+{
+    free(survey->name);
+    free(survey->script);
+    strv_release(&survey->packages);
+    strv_release(&survey->inputs);
+    *survey = (struct survey){0};
+}
