@@ -16,7 +16,7 @@ DYNAMIC_PACKAGES=(libcurl4-openssl-dev)
 DEVELOP_PACKAGES=("${BUILD_PACKAGES[@]}" "${DYNAMIC_PACKAGES[@]}" git libcmocka-dev python3-venv)
 
 TEST_PACKAGES=(
-    "${DEVELOP_PACKAGES[@]}"
+    "${DEVELOP_PACKAGES[@]}" "${CURL_PACKAGES[@]}"
     g++ procps rsync
     # To make guests.
     debian-archive-keyring debootstrap e2fsprogs iproute2 mount systemd-container
