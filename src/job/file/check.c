@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "job/file/decode.h"
 #include "job/file/keys.h"
 
 /* What other tools, and habit, call our keys. */
@@ -79,6 +80,8 @@ static struct error *unknown_key(const struct node *entry, const struct shape *s
     AUTO(freep) char *typed = xstrndup(entry->key, (size_t)node_key_shown(entry));
     AUTO(freep) char *full = dotted(path, typed);
     struct error *err = node_error(entry, "unknown key '%s'", full);
+    if (has_odd_space(entry->key))
+        return error_hint(err, "the line holds a no-break or wide space; " ODD_SPACE_HINT);
     if (strpbrk(entry->key, ":="))
         return error_hint(err, "write '%s: VALUE', with a colon and a space", typed);
 

@@ -103,3 +103,8 @@ size_t line_at(const char *text, size_t offset)
         line += text[i] == '\n';
     return line;
 }
+
+bool has_odd_space(const char *text)
+{
+    return strstr(text, "\u00a0") || strstr(text, "\u3000");
+}

@@ -12,3 +12,8 @@ MUST_USE struct error *decode_file(const char *path, size_t limit, struct buf *o
 
 /* The number of the line that holds the byte at `offset`, from 1. */
 size_t line_at(const char *text, size_t offset);
+
+/* Whether `text` holds a space that YAML does not take for one, as web pages and input methods
+ * give. */
+bool has_odd_space(const char *text);
+#define ODD_SPACE_HINT "type its spaces again as plain ones"

@@ -57,6 +57,9 @@ static struct error *add_entry(const struct node *node, const char *entry, struc
     if (!*pattern || strchr(pattern, '\n'))
         return error_hint(node_error(node, "each entry of 'keep' is one pattern on one line"),
                           "write a list, such as [out/, \"*.pt\"]");
+    if (starts_with(pattern, "\u201c") || starts_with(pattern, "\u2018"))
+        return error_hint(node_error(node, "%s is in curly quotes, and would match nothing", entry),
+                          "write plain quotes, as in \"*.pt\"");
     if (is_outside(pattern) || path_inside(pattern, ".."))
         return error_hint(node_error(node, "the pattern '%s' leaves the working folder", entry),
                           "outside it, name just what to keep, as ~/PATH or //PATH");

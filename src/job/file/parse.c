@@ -36,11 +36,23 @@ static struct error *problem(const struct reader *reader, size_t line, const cha
     return err;
 }
 
-static bool indented_with_tab(const char *text, size_t line)
+/* Faults that a person can hardly see, in a line that libyaml stumbled over. NULL if it has none.
+ */
+static struct error *hidden_fault(const struct reader *reader, size_t line)
 {
-    for (; line > 1 && *text; text++)
-        line -= *text == '\n';
-    return text[strspn(text, " ")] == '\t';
+    const char *start = reader->text;
+    for (size_t at = 1; at < line && *start; start++)
+        at += *start == '\n';
+    AUTO(buf_wipe) struct buf text = {0};
+    buf_add(&text, start, strcspn(start, "\n"));
+
+    if (start[strspn(start, " ")] == '\t')
+        return problem(reader, line, "this line is indented with a tab", "indent with spaces");
+    if (starts_with(start, "```"))
+        return problem(reader, line, "this line is Markdown, not YAML", "remove the ``` lines");
+    if (has_odd_space(buf_str(&text)))
+        return problem(reader, line, "this line holds a no-break or wide space", ODD_SPACE_HINT);
+    return NULL;
 }
 
 #define QUOTE_STARS "put text that begins with * or & in quotes, as in \"*.pt\""
@@ -76,8 +88,11 @@ static struct error *syntax_error(const struct reader *reader)
                        "remove the character, which an editor may not show");
 
     size_t line = parser->problem_mark.line + 1;
-    if (indented_with_tab(reader->text, line))
-        return problem(reader, line, "this line is indented with a tab", "indent with spaces");
+    TRY(hidden_fault(reader, line));
+    if (line > 1 && strstr(said, "not allowed")) /* the line above may have lacked its ": " */
+        TRY(hidden_fault(reader, line - 1));
+    if (strstr(said, "expected ':'"))
+        TRY(hidden_fault(reader, parser->context_mark.line + 1));
     for (const struct complaint *c = complaints; c < complaints + ARRAY_LEN(complaints); c++)
         if (strstr(said, c->part))
             return problem(reader, c->at_start ? parser->context_mark.line + 1 : line, c->cause,
