@@ -137,6 +137,16 @@ def test_a_second_job_starts_no_process(rig):
     assert installed(rig.prepare()) == {"alpha-1.0"}
 
 
+UNPACKAGED = """
+[project]
+name = "p"
+version = "1"
+dependencies = ["beta"]
+[build-system]
+requires = ["absent"]
+[tool.uv]
+package = false
+"""
 ENVIRONMENT = f"""
 dependencies:
   - python={SERIES}
@@ -159,6 +169,7 @@ dependencies:
         ({"requirements.txt": "beta\r\n".encode("utf-8-sig")}, [], {"beta-1.0"}),
         ({"requirements.txt": ""}, [], set()),
         ({"requirements.txt": "beta", "pyproject.toml": "[tool.ruff]"}, [], {"beta-1.0"}),
+        ({"pyproject.toml": UNPACKAGED}, [], {"beta-1.0"}),
         (
             {"pyproject.toml": '[project]\nname = "p"\nversion = "1"\ndependencies = ["beta"]'},
             [],
@@ -176,7 +187,8 @@ def test_sources(rig, files, stack, expected):
     ("files", "kind", "said", "hint"),
     [
         ({"environment.yml": "dependencies: [numpy, ffmpeg=4]"}, "usage", ": ffmpeg", "pip:"),
-        ({"environment.yml": "a: 1\nb: c: d\n"}, "usage", "environment.yml:2", "correct"),
+        ({"environment.yml": "a: 1\nb: c: d\n"}, "usage", "environment.yml:2", ""),
+        ({"pyproject.toml": "[tool.poetry.dependencies]\nbeta = '1'"}, "usage", "Poetry", "export"),
         ({"requirements.txt": "-r gone.txt"}, "usage", "'gone.txt'", ".gitignore"),
         ({"requirements.txt": "-r requirements.txt"}, "usage", "includes over", "itself"),
         ({"requirements.txt": "alpha==9"}, "failed", "alpha==9", "versions"),
@@ -239,6 +251,14 @@ def test_a_pin_that_misses_the_gpu_stays_and_warns_every_time(rig, pin, said):
         assert said in made.warnings[0]
 
 
+def test_a_fault_of_the_index_does_not_cache_a_worse_build(rig):
+    down = ["/jax-cuda13-plugin/"]
+    rig.env["PIP_INDEX_URL"] = rig.serve(lambda request: request.path in down, rig.index.folder)
+    assert rig.prepare("jax", gpu=L4, fails=True).kind == "unreachable"
+    down.clear()
+    assert "jax_cuda13_plugin-1.0" in installed(rig.prepare("jax", gpu=L4))
+
+
 @pytest.mark.parametrize("reachable", [True, False])
 def test_torchs_own_index_is_used_if_it_answers(rig, reachable):
     own = Index(rig.home / "torch")
@@ -266,9 +286,10 @@ def test_a_lock_file_is_kept_to(rig, mirrored):
         rig.env["PIP_INDEX_URL"] = rig.index.folder.rename(rig.home / "mirror").as_uri()
         made, plugin = rig.prepare(gpu=L4), {"jax_cuda13_plugin-1.0"}
     else:
-        made, plugin = rig.prepare(env={"PIP_INDEX_URL": None}), set()
+        offline = {"PIP_INDEX_URL": None, "UV_OFFLINE": 1, "UV_FIND_LINKS": f"{rig.index.url}/pip"}
+        made, plugin = rig.prepare(env=offline), set()
     assert installed(made) == {"jax-0.9.0", "own-1.0"} | plugin
-    assert rig.shell(made, "python -c 'import own; print(own.WHO)'") == "me"
+    assert rig.shell(made, "python -c 'import own; print(own.WHO)'; jax") == f"me\n{made.dir}"
     assert (rig.cwd / "uv.lock").read_bytes() == before
 
 
@@ -324,6 +345,19 @@ def test_a_private_environment_cannot_spoil_the_shared_one(rig):
     assert rig.prepare("alpha==1.0", "jax").dir == shared.dir
 
 
+def test_a_job_that_lists_nothing_gets_a_place_for_its_own_installs(rig):
+    own = rig.prepare(private=rig.home / "own")
+    rig.shell(own, "uv pip install beta")
+    assert installed(own) == {"beta-1.0"}
+    assert "include-system-site-packages = true" in Path(own.dir, "pyvenv.cfg").read_text()
+    assert rig.prepare(private=rig.home / "own", env={"VIRTUAL_ENV": own.dir}).dir is None
+
+    (rig.bin / "python3").unlink()
+    without = rig.prepare(private=rig.home / "own")
+    assert without.dir is None
+    assert "no Python environment" in without.warnings[0]
+
+
 def test_an_environment_that_a_job_changed_is_not_handed_on(rig):
     changed = rig.prepare("alpha")
     rig.shell(changed, "uv pip install beta")
@@ -337,6 +371,13 @@ def test_an_environment_whose_python_is_gone_is_made_again(rig):
     (old / "bin/python").symlink_to("/gone/python3")
     assert rig.shell(rig.prepare("alpha"), "alpha")
     assert not old.exists()
+
+
+def test_a_python_that_pyenv_hides_is_found(rig):
+    hidden = rig.home / f".pyenv/versions/{SERIES}.0/bin"
+    hidden.mkdir(parents=True)
+    (rig.bin / "python3").rename(hidden / "python3")
+    assert rig.prepare(f"python={SERIES}").notes[-1] == f"Python {platform.python_version()}"
 
 
 def test_jobs_that_ask_at_once_share_one_build(rig):
@@ -440,7 +481,8 @@ def test_a_nearer_index_setting_beats_pips(rig, where):
 
 def test_pip_installs_uv_where_there_is_only_an_old_one(rig):
     script = f'#!/bin/sh\nexec "{real_uv()}" "$@"\n'
-    rig.index.add("uv", "0.9.0", files={"uv-0.9.0.data/scripts/uv": script})
+    files = {"uv-0.9.0.data/scripts/uv": script, "uv-0.9.0.dist-info/entry_points.txt": ""}
+    rig.index.add("uv", "0.9.0", files=files)
     rig.script("uv", "echo uv 0.1.0")
     assert "installing uv" in rig.prepare("alpha").notes[0]
     assert "installing uv" not in str(rig.prepare("beta").notes)

@@ -16,11 +16,15 @@ def make_wheel(folder, name, version="1.0", requires=(), files=None) -> Path:
     metadata += [f"Provides-Extra: {extra}" for extra in extras]
     metadata += [f"Requires-Dist: {requirement}" for requirement in requires]
     code = f"import sys\nVERSION = {version!r}\ndef main(): print(sys.prefix)\n"
-    files = (files or {f"{module}/__init__.py": code}) | {
-        f"{info}/METADATA": "\n".join(metadata) + "\n",
-        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {module}:main\n",
-    }
+    scripts = {f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {module}:main\n"}
+    files = (
+        scripts
+        | (files or {f"{module}/__init__.py": code})
+        | {
+            f"{info}/METADATA": "\n".join(metadata) + "\n",
+            f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        }
+    )
     files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
     Path(folder).mkdir(parents=True, exist_ok=True)
     path = Path(folder) / f"{module}-{version}-py3-none-any.whl"

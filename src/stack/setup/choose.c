@@ -149,9 +149,9 @@ static bool is_set_aside(const struct wants *wants, const struct framework *fram
     return framework->source_only && !is_locked(wants) && written_limits(wants, framework->name);
 }
 
-/* Makes the build part of the plan if uv can resolve it. */
-static bool try_build(struct chooser *chooser, const struct build_query *query,
-                      const struct build *build)
+/* Makes the build part of the plan, unless uv cannot resolve it. */
+static struct error *try_build(struct chooser *chooser, const struct build_query *query,
+                               const struct build *build)
 {
     const struct wants *wants = chooser->recipe->wants;
     AUTO(plan_release) struct plan plan = {.torch_index = chooser->plan.torch_index};
@@ -166,28 +166,35 @@ static bool try_build(struct chooser *chooser, const struct build_query *query,
     }
     if (build->own_index)
         plan.torch_index = build->name;
-    if (error_failed(run_plan(chooser, &plan, true, NULL)))
-        return false;
+    TRY(run_plan(chooser, &plan, true, NULL));
     plan_release(&chooser->plan);
     chooser->plan = TAKE_STRUCT(plan);
-    return true;
+    return NULL;
 }
 
-static bool find_build(struct chooser *chooser, const struct framework *framework,
-                       const char *version, struct build *out)
+/* Leaves `out` as it is if no build can be had. */
+static struct error *find_build(struct chooser *chooser, const struct framework *framework,
+                                const struct package *resolved, struct build *out)
 {
-    const struct recipe *recipe = chooser->recipe;
-    struct build_query query = {framework,     recipe->hardware,         version,
-                                chooser->cuda, is_locked(recipe->wants), recipe->fixed_index};
+    struct build_query query = {.framework = framework,
+                                .hardware = chooser->recipe->hardware,
+                                .version = resolved ? resolved->version : NULL,
+                                .cuda = chooser->cuda,
+                                .locked = is_locked(chooser->recipe->wants),
+                                .fixed_index = chooser->recipe->fixed_index};
     AUTO(builds_release) struct builds offered = {0};
     builds_offer(&query, &offered);
     VEC_EACH (build, &offered) {
-        if (try_build(chooser, &query, build)) {
+        AUTO(error_freep) struct error *err = try_build(chooser, &query, build);
+        if (!err) {
             *out = *build;
-            return true;
+            break;
         }
+        /* A passing fault of the usual index must not put a worse build into the cache. */
+        if (!error_is(err, ERR_FAILED) && !build->own_index)
+            return TAKE(err);
     }
-    return false;
+    return NULL;
 }
 
 static struct sighting sight(const struct recipe *recipe, const struct framework *framework,
@@ -223,11 +230,12 @@ static struct error *choose(struct chooser *chooser, const struct framework *fra
         return NULL;
 
     label->has_framework = true;
+    if (!seen.own_choice)
+        TRY(find_build(chooser, framework, seen.package, &build));
     if (seen.own_choice) {
         if (hardware->has_gpu)
             judge_own_choice(framework->name, seen, label);
-    } else if (find_build(chooser, framework, seen.package ? seen.package->version : NULL,
-                          &build)) {
+    } else if (build.name) {
         label->gpu_build |= hardware->has_gpu;
     } else if (!seen.package) {
         return error_hint(error_new(ERR_FAILED, "no build of %s suits this machine and these pins",

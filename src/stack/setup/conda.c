@@ -2,9 +2,10 @@
 
 #include <ctype.h>
 #include <fnmatch.h>
-#include <yaml.h>
 
+#include "base/file.h"
 #include "base/text.h"
+#include "job/file/parse.h"
 #include "known/table.h"
 #include "stack/solve/packages.h"
 
@@ -86,74 +87,41 @@ static void take_package(const char *spec, struct wants *wants, struct strv *ref
         buf_addf(&wants->lines, "%s%s\n", wheel, range);
 }
 
-static const char *scalar(const yaml_node_t *node)
+static struct error *take_pip_part(const struct node *entry, struct wants *wants)
 {
-    return node && node->type == YAML_SCALAR_NODE ? (const char *)node->data.scalar.value : NULL;
-}
-
-static yaml_node_t *member(yaml_document_t *document, const yaml_node_t *node, const char *key)
-{
-    if (!node || node->type != YAML_MAPPING_NODE)
-        return NULL;
-    for (yaml_node_pair_t *pair = node->data.mapping.pairs.start;
-         pair < node->data.mapping.pairs.top; pair++)
-        if (streq(scalar(yaml_document_get_node(document, pair->key)), key))
-            return yaml_document_get_node(document, pair->value);
-    return NULL;
-}
-
-static yaml_node_t *item(yaml_document_t *document, const yaml_node_t *node, ptrdiff_t index)
-{
-    if (!node || node->type != YAML_SEQUENCE_NODE ||
-        index >= node->data.sequence.items.top - node->data.sequence.items.start)
-        return NULL;
-    return yaml_document_get_node(document, node->data.sequence.items.start[index]);
-}
-
-static struct error *take_pip_part(const char *name, yaml_document_t *document,
-                                   const yaml_node_t *entry, struct wants *wants)
-{
-    const yaml_node_t *list = member(document, entry, "pip");
-    if (!list)
-        return error_hint(error_new(ERR_USAGE, "%s:%zu: this is neither a package nor 'pip:'", name,
-                                    entry->start_mark.line + 1),
+    const struct node *list = node_get(entry, "pip");
+    if (!node_entry(entry, "pip"))
+        return error_hint(node_error(entry, "this is neither a package nor 'pip:'"),
                           "write each dependency as '- numpy=1.26'");
-    for (ptrdiff_t i = 0; scalar(item(document, list, i)); i++)
-        buf_addf(&wants->lines, "%s\n", scalar(item(document, list, i)));
+    for (size_t i = 0; i < node_count(list); i++) {
+        const struct node *line = node_item(list, i);
+        if (!line->text)
+            return error_hint(node_error(line, "this is not a requirement"), "put it in quotes");
+        buf_addf(&wants->lines, "%s\n", line->text);
+    }
     return NULL;
 }
 
-static struct error *take_document(const char *name, yaml_document_t *document, struct wants *wants)
+struct error *conda_take_file(const char *path, struct wants *wants)
 {
+    AUTO(tree_release) struct tree tree = {0};
     AUTO(strv_release) struct strv refused = {0};
-    yaml_node_t *list = member(document, yaml_document_get_root_node(document), "dependencies");
-    for (ptrdiff_t i = 0; item(document, list, i); i++) {
-        const yaml_node_t *entry = item(document, list, i);
-        if (scalar(entry))
-            take_package(scalar(entry), wants, &refused);
-        else
-            TRY(take_pip_part(name, document, entry, wants));
+    struct node *documents = NULL;
+    TRY(parse_yaml_file(&tree, path, &documents));
+    const struct node *list =
+        node_count(documents) ? node_get(node_item(documents, 0), "dependencies") : NULL;
+    for (size_t i = 0; i < node_count(list); i++) {
+        const struct node *entry = node_item(list, i);
+        if (entry->text)
+            take_package(entry->text, wants, &refused);
+        else if (entry->kind != NODE_NULL)
+            TRY(take_pip_part(entry, wants));
     }
     if (!refused.len)
         return NULL;
     AUTO(freep) char *names = strv_join(&refused, ", ");
-    return error_hint(
-        error_new(ERR_USAGE, "%s names conda packages that gpurig cannot install: %s", name, names),
-        "move those that pip has to its '- pip:' list and install the rest in the "
-        "job's 'setup', or name the job's packages in 'stack'");
-}
-
-struct error *conda_take_file(const char *name, const char *text, struct wants *wants)
-{
-    AUTO(yaml_parser_delete) yaml_parser_t parser;
-    yaml_parser_initialize(&parser);
-    yaml_parser_set_input_string(&parser, (const unsigned char *)text, strlen(text));
-    yaml_document_t document;
-    if (!yaml_parser_load(&parser, &document))
-        return error_hint(error_new(ERR_USAGE, "%s:%zu: %s", name, parser.problem_mark.line + 1,
-                                    parser.problem ? parser.problem : "this is not YAML"),
-                          "correct the file, or name the job's packages in 'stack'");
-    struct error *err = take_document(name, &document, wants);
-    yaml_document_delete(&document);
-    return err;
+    return error_hint(error_new(ERR_USAGE, "%s names conda packages that gpurig cannot install: %s",
+                                path_name(path), names),
+                      "move those that pip has to its '- pip:' list and install the rest in the "
+                      "job's 'setup', or name the job's packages in 'stack'");
 }

@@ -7,4 +7,4 @@
 MUST_USE struct error *conda_take_stack_entry(const char *entry, struct wants *wants);
 
 /* An environment.yml. Packages for which no wheel is known to stand in are refused by name. */
-MUST_USE struct error *conda_take_file(const char *name, const char *text, struct wants *wants);
+MUST_USE struct error *conda_take_file(const char *path, struct wants *wants);

@@ -124,7 +124,7 @@ static void read_uv_settings(const char *workdir, const struct strv *env, struct
     VEC_EACH (file, &files) {
         AUTO(freep) char *path = path_join(workdir, *file);
         AUTO(buf_wipe) struct buf text = {0};
-        if (error_failed(reqfile_read(path, &text)))
+        if (error_failed(reqfile_read(path, &text)) || !text.len)
             continue;
         if (!streq(*file, "pyproject.toml"))
             buf_addf(out, "\n[tool.uv]\n%s", buf_str(&text));

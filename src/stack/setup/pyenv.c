@@ -46,7 +46,7 @@ static char *shelf_path(const struct order *order)
 {
     const struct wants *wants = &order->wants;
     AUTO(buf_wipe) struct buf key = {0};
-    buf_addf(&key, "%d %s %s\n", RECIPE_VERSION, order->system.sysname,
+    buf_addf(&key, "%d %d %s %s\n", RECIPE_VERSION, wants->machine_packages, order->system.sysname,
              wants->python ? wants->python : "");
     hardware_describe(&order->hardware, &key);
     buf_addf(&key, "%s\n%s", buf_str(&order->settings.key), buf_str(&wants->everything));
@@ -66,8 +66,9 @@ static struct error *lock_shelf(const char *shelf, const struct notes *notes, in
 static struct error *build(struct order *order, const char *shelf, char **out, struct label *label)
 {
     TRY(need_uv(order));
-    note(order->request->notes, NOTE_INFO, "stack",
-         "installing from %s; this can take minutes, and is done once", order->wants.origin);
+    if (!order->wants.machine_packages)
+        note(order->request->notes, NOTE_INFO, "stack",
+             "installing from %s; this can take minutes, and is done once", order->wants.origin);
     if (shelf_sweep(shelf))
         TRY(uv_distrust_cache(&order->uv));
 
@@ -146,28 +147,52 @@ static void report(const struct order *order, const struct label *label)
         note(order->request->notes, NOTE_WARNING, "stack", "%s", *warning);
 }
 
+static struct error *fulfil(struct order *order, struct pyenv *out)
+{
+    index_settings_gather(order->workdir, &order->env, &order->wants, &order->settings);
+    uname(&order->system);
+    order->hardware = hardware_of(order->request->gpus, order->system.machine);
+
+    AUTO(freep) char *venv = NULL;
+    AUTO(label_release) struct label label = {0};
+    TRY(provide(order, &venv, &label));
+    report(order, &label);
+    *out = (struct pyenv){TAKE(venv), label.gpu_build};
+    /* The others, such as pip's proxy, would reach more than uv. */
+    VEC_EACH (pair, &order->settings.variables)
+        if (starts_with(*pair, "UV_"))
+            strv_add(&out->uv_variables, *pair);
+    return NULL;
+}
+
+/*
+ * A job that lists no packages may still call pip, which a system's Python refuses or is spoilt by.
+ * As it may just as well need no Python at all, a failure here does not stop it.
+ */
+static void offer_place_for_pip(struct order *order, struct pyenv *out)
+{
+    if (!order->request->private_dir || strv_get(&order->env, "VIRTUAL_ENV") ||
+        strv_get(&order->env, "CONDA_PREFIX"))
+        return;
+    AUTO(freep) char *python = proc_find("python3");
+    order->wants.machine_packages = true;
+    buf_adds(&order->wants.everything, python ? python : "");
+    AUTO(error_freep) struct error *err = fulfil(order, out);
+    AUTO(freep) char *reason = error_text(err);
+    if (err)
+        note(order->request->notes, NOTE_WARNING, "stack",
+             "the job has no Python environment of its own: %s", reason);
+}
+
 struct error *pyenv_prepare(const struct pyenv_request *request, struct pyenv *out)
 {
     AUTO(order_release) struct order order = {request, path_absolute(request->workdir)};
     strv_add_all(&order.env, request->env ? request->env : proc_environment());
     TRY(wants_gather(order.workdir, request->stack, &order.env, &order.wants));
-    if (!order.wants.origin) {
-        *out = (struct pyenv){0};
-        return NULL;
-    }
-    index_settings_gather(order.workdir, &order.env, &order.wants, &order.settings);
-    uname(&order.system);
-    order.hardware = hardware_of(request->gpus, order.system.machine);
-
-    AUTO(freep) char *venv = NULL;
-    AUTO(label_release) struct label label = {0};
-    TRY(explain(provide(&order, &venv, &label), &order));
-    report(&order, &label);
-    *out = (struct pyenv){TAKE(venv), label.gpu_build};
-    /* The others, such as pip's proxy, would reach more than uv. */
-    VEC_EACH (pair, &order.settings.variables)
-        if (starts_with(*pair, "UV_"))
-            strv_add(&out->uv_variables, *pair);
+    if (order.wants.origin)
+        return explain(fulfil(&order, out), &order);
+    *out = (struct pyenv){0};
+    offer_place_for_pip(&order, out);
     return NULL;
 }
 

@@ -12,7 +12,8 @@ struct pyenv_request {
     /*
      * Where to make an environment that the job may change, as its own `pip install` would.
      * It is made anew at each call. NULL shares the cached one, unless the job installs a folder
-     * (`-e .`): then its own environment is the working folder's .venv.
+     * (`-e .`): then its own environment is the working folder's .venv. Where nothing is asked
+     * for, it adds to the machine's packages, so give it then only if the job may call pip.
      */
     const char *private_dir;
     const struct notes *notes;

@@ -7,10 +7,14 @@
 #include "base/text.h"
 #include "stack/setup/venv.h"
 
-static struct error *make_empty(const struct uv *uv, const char *python, const char *venv)
+static struct error *make_empty(const struct uv *uv, const struct wants *wants, const char *venv)
 {
+    const char *python = wants->python;
     AUTO(strv_release) struct strv words = {0};
     strv_add_all(&words, WORDS("venv", "--relocatable", "--no-project", venv));
+    /* They are those of the Python on PATH, which uv would pass over for one of its own. */
+    if (wants->machine_packages)
+        strv_add_all(&words, WORDS("--system-site-packages", "--python-preference=system"));
     /* A range, unlike no request, keeps uv from taking up a .python-version above the folder. */
     if (python || !strv_get(&uv->env, "UV_PYTHON"))
         strv_addf(&words, "--python=%s", python ? python : ">=3");
@@ -103,7 +107,7 @@ struct error *pymake_shared(const struct uv *uv, const struct recipe *recipe, co
 {
     AUTO(freep) char *python = path_join(venv, "bin/python");
     AUTO(buf_release) struct buf version = {0};
-    TRY(make_empty(uv, recipe->wants->python, venv));
+    TRY(make_empty(uv, recipe->wants, venv));
     TRY(run_python(uv, WORDS(python, "--version"), &version));
     strv_add(&label->summary, buf_str(&version));
     TRY(choose_and_install(uv, recipe, venv, label));

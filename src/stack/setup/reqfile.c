@@ -6,32 +6,13 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/text.h"
+#include "job/file/decode.h"
 
 enum { FILE_LIMIT = 64 << 20, INCLUDE_LIMIT = 100, CHUNK_SIZE = 1 << 20 };
 
 struct error *reqfile_read(const char *path, struct buf *out)
 {
-    AUTO(buf_release) struct buf raw = {0};
-    TRY(file_read(path, FILE_LIMIT, &raw));
-    const char *text = buf_str(&raw), *unmarked = skip_prefix(text, "\xef\xbb\xbf");
-    bool little = starts_with(text, "\xff\xfe"), big = starts_with(text, "\xfe\xff");
-    if (!little && !big) {
-        buf_adds(out, unmarked ? unmarked : text);
-        return NULL;
-    }
-    /* PowerShell's `pip freeze >` writes UTF-16. Surrogates, found in comments, stay apart. */
-    for (size_t i = 2; i + 1 < raw.len; i += 2) {
-        unsigned unit =
-            (unsigned)(unsigned char)text[i + little] << 8 | (unsigned char)text[i + big];
-        if (unit < 0x80)
-            buf_addc(out, (char)unit);
-        else if (unit < 0x800)
-            buf_addf(out, "%c%c", 0xc0 | unit >> 6, 0x80 | (unit & 0x3f));
-        else
-            buf_addf(out, "%c%c%c", 0xe0 | unit >> 12, 0x80 | (unit >> 6 & 0x3f),
-                     0x80 | (unit & 0x3f));
-    }
-    return NULL;
+    return file_exists(path) && !dir_exists(path) ? decode_file(path, FILE_LIMIT, out) : NULL;
 }
 
 static void add_file_hash(const char *path, struct buf *out)
@@ -69,7 +50,7 @@ static void add_logical_lines(const char *text, const struct strv *env, struct b
         if (name && strv_get(env, name)) {
             buf_adds(out, strv_get(env, name));
             at += braced + strlen("${}");
-        } else if (starts_with(at, "\\\n") || starts_with(at, "\\\r\n")) {
+        } else if (starts_with(at, "\\\n")) {
             at = strchr(at, '\n') + 1;
         } else if (*at == '#' && (at == text || strchr(" \t\r\n", at[-1]))) {
             at += strcspn(at, "\r\n");
@@ -130,14 +111,11 @@ static struct error *follow_include(struct reader *reader, struct source from, c
     AUTO(freep) char *path = path_join(reader->workdir, name);
     AUTO(freep) char *dir = path_parent(name);
     AUTO(buf_release) struct buf text = {0};
-    struct error *err = reqfile_read(path, &text);
-    if (error_is(err, ERR_NOT_FOUND)) {
-        error_free(err);
+    if (!file_exists(path))
         return error_hint(error_new(ERR_USAGE, "%s names '%s', which is not in the job's folder",
                                     from.name, name),
                           "check the name, and that .gitignore does not leave the file out");
-    }
-    TRY(err);
+    TRY(decode_file(path, FILE_LIMIT, &text));
     return follow_text(reader, (struct source){name, dir, from.constraints}, buf_str(&text));
 }
 

@@ -3,7 +3,7 @@
 
 #include "stack/setup/wants.h"
 
-/* Appends a text file as UTF-8, whatever byte-order mark it has. */
+/* Appends a text file as UTF-8, however it was saved. One that is not there is empty. */
 MUST_USE struct error *reqfile_read(const char *path, struct buf *out);
 
 /* Goes through `wants->lines` and the files that they include, and fills in the rest of `wants`. */

@@ -22,6 +22,9 @@ static const char *read_value(const char *at, struct strv *out)
             at = read_string(at, out);
         } else if (*at == '#') {
             at += strcspn(at, "\n");
+        } else if (out && !depth && starts_with(at, "false")) {
+            strv_add(out, "false");
+            at += strlen("false");
         } else {
             depth += (*at == '[' || *at == '{') - (*at == ']' || *at == '}');
             at++;

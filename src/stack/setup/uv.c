@@ -15,6 +15,21 @@ static char *own_cache(void)
     return dirs_cache("python/wheels");
 }
 
+/* pyenv shows one of its Pythons at a time. uv is to see them all before it downloads another. */
+static void reveal_pythons(struct strv *env)
+{
+    const char *root = strv_get(env, "PYENV_ROOT"), *inherited = strv_get(env, "PATH");
+    AUTO(freep) char *dir = root ? path_join(root, "versions") : path_expand("~/.pyenv/versions");
+    AUTO(strv_release) struct strv versions = {0};
+    if (!inherited || error_failed(dir_list(dir, &versions)))
+        return;
+    AUTO(buf_release) struct buf path = {0};
+    buf_adds(&path, inherited);
+    VEC_EACH (version, &versions)
+        buf_addf(&path, ":%s/%s/bin", dir, *version);
+    strv_set(env, "PATH", path.data);
+}
+
 struct error *uv_open(const char *workdir, const struct strv *env,
                       const struct index_settings *settings, const struct notes *notes,
                       struct uv *out)
@@ -31,6 +46,7 @@ struct error *uv_open(const char *workdir, const struct strv *env,
     for (size_t i = 0; i < ARRAY_LEN(misleading); i++)
         strv_set(&uv.env, misleading[i], NULL);
     strv_set(&uv.env, "NO_COLOR", "1");
+    reveal_pythons(&uv.env);
 
     /* Beside the environments, so that they can share its files. */
     AUTO(freep) char *cache = own_cache();
@@ -64,6 +80,7 @@ static const struct trouble {
     {"401 Unauthorized", ERR_DENIED, "check the credentials for the package index"},
     {"error sending request", ERR_UNREACHABLE,
      "check the network, and this machine's proxy and index settings"},
+    {"HTTP status server error", ERR_UNREACHABLE, "the package index has a fault; try again later"},
     {"Python ABI tag", ERR_FAILED, PYTHON_HINT},
     {"Python version", ERR_FAILED, PYTHON_HINT},
     {"No solution found", ERR_FAILED, "check the names and versions of these packages"},
@@ -84,9 +101,12 @@ static struct error *failure(const char *output, int status)
     AUTO(strv_release) struct strv lines = {0};
     AUTO(buf_release) struct buf quote = {0};
     strv_split(&lines, output, "\r\n");
-    for (size_t i = lines.len - SMALLER(lines.len, (size_t)QUOTED_LINES); i < lines.len; i++)
-        if (!starts_with(lines.items[i], "Using "))
-            buf_addf(&quote, "\n  %s", lines.items[i]);
+    for (size_t i = 0; i < lines.len; i++) {
+        const char *line = lines.items[i];
+        bool last = i + QUOTED_LINES >= lines.len;
+        if (starts_with(line, "error:") || (last && !starts_with(line, "Using ")))
+            buf_addf(&quote, "\n  %s", line);
+    }
     struct error *err = quote.len ? error_new(trouble->kind, "uv says:%s", quote.data)
                                   : error_new(trouble->kind, "uv ended with status %d", status);
     return error_hint(err, "%s", trouble->hint);

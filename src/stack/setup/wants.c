@@ -8,11 +8,10 @@
 #include "stack/setup/reqfile.h"
 #include "stack/setup/toml.h"
 
-/* A file that is not there reads as empty. */
 static struct error *read_optional(const char *workdir, const char *name, struct buf *out)
 {
     AUTO(freep) char *path = path_join(workdir, name);
-    return dir_exists(path) ? NULL : error_ignore(reqfile_read(path, out), ERR_NOT_FOUND);
+    return reqfile_read(path, out);
 }
 
 static bool has_file(const char *workdir, const char *name)
@@ -35,20 +34,23 @@ static struct error *take_stack(const struct strv *stack, struct wants *wants)
     return NULL;
 }
 
+/* Poetry's own table of dependencies reaches uv only through building the project. */
 static bool take_pyproject(const char *text, struct wants *wants)
 {
-    AUTO(strv_release) struct strv dynamic = {0};
+    AUTO(strv_release) struct strv dynamic = {0}, package_mode = {0};
     toml_find(text, "project.dynamic", &dynamic);
     toml_find(text, "project.dependencies", &wants->named);
+    toml_find(text, "tool.poetry.package-mode", &package_mode);
+    toml_find(text, "tool.uv.package", &package_mode);
+    bool builds = toml_find(text, "build-system", NULL) && !strv_has(&package_mode, "false");
     if (!wants->named.len && !strv_has(&dynamic, "dependencies") &&
-        !toml_find(text, "tool.poetry.dependencies", NULL))
+        !(builds && toml_find(text, "tool.poetry.dependencies", NULL)))
         return false;
 
     /* As with `uv run`, a project that says how to build it is itself installed. */
-    if (toml_find(text, "build-system", NULL) && !toml_find(text, "tool.poetry.package-mode", NULL))
+    if (builds)
         buf_adds(&wants->lines, "-e .\n");
-    else
-        wants->pyproject = true;
+    wants->pyproject = !builds;
     return true;
 }
 
@@ -70,10 +72,13 @@ static struct error *take_folder(const char *workdir, const char *pyproject, str
         wants->origin = xstrdup("requirements.txt");
         buf_adds(&wants->lines, "-r requirements.txt\n");
     } else if (has_file(workdir, conda_file)) {
-        AUTO(buf_release) struct buf text = {0};
+        AUTO(freep) char *path = path_join(workdir, conda_file);
         wants->origin = xstrdup(conda_file);
-        TRY(read_optional(workdir, conda_file, &text));
-        return conda_take_file(conda_file, buf_str(&text), wants);
+        return conda_take_file(path, wants);
+    } else if (toml_find(pyproject, "tool.poetry.dependencies", NULL)) {
+        return error_hint(
+            error_new(ERR_USAGE, "pyproject.toml lists its dependencies for Poetry alone"),
+            "move them to [project], or run 'poetry export -o requirements.txt'");
     }
     return NULL;
 }

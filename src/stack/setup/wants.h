@@ -11,6 +11,7 @@ struct wants {
     bool uv_lock;          /* uv.lock says what to install, instead of `lines` */
     bool pyproject;        /* the dependencies of pyproject.toml are wanted besides `lines` */
     bool hashed;           /* requirements carry hashes, so they are a lock file too */
+    bool machine_packages; /* those of the machine's own Python stay in sight */
     struct strv named;     /* each requirement as it was written */
     struct strv options;   /* lines that say where packages come from, as "--index-url URL" */
     struct buf everything; /* all that was read, for the cache's key */
