@@ -32,3 +32,10 @@ void chain_add_python(const struct facts *facts, struct chain *chain);
 
 /* The report's facts.python. */
 json_t *python_facts_to_json(const struct facts *facts);
+
+/* Fills every link. */
+void chain_build(const struct facts *facts, struct chain *chain);
+void chain_release(struct chain *chain);
+
+/* Whether the framework with this module is installed; with NULL, whether any is. */
+bool has_framework(const struct facts *facts, const char *module);

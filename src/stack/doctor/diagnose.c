@@ -4,15 +4,26 @@
 /* From the hardware up, so that what must be mended first is said first. */
 /* clang-format off */
 static const struct rule *const families[] = {
+    module_rules,
+    dpkg_rules,
+    driver_rules,
+    container_rules,
+    visibility_rules,
+
+    container_setup_rules,
+    apt_rules,
+    nvcc_rules,
     NULL,
 };
 /* clang-format on */
 
 PRINTF(1, 0) static char *format_text(const char *format, va_list args)
 {
-    struct buf text = {0};
+    AUTO(buf_release) struct buf text = {0}, line = {0};
     buf_addv(&text, format, args);
-    return buf_take(&text);
+    /* A line break in a file's name must not turn a comment into a command. */
+    buf_add_printable(&line, buf_str(&text), false);
+    return buf_take(&line);
 }
 
 struct finding *found(struct findings *out, enum severity severity, const char *format, ...)

@@ -10,6 +10,7 @@ struct doctor_options {
     const char *const *env;   /* of the process that would use the GPU; NULL: ours */
     const char *const *stack; /* requirements to check as if installed, NULL-terminated; or NULL */
     bool live;                /* also compute on each GPU */
+    bool without_python;      /* examine the machine alone */
 };
 
 /*

@@ -1,3 +1,19 @@
 sources += files(
+  'chain.c',
   'diagnose.c',
+  'doctor.c',
+  'live.c',
+  'preflight.c',
+  'remedy.c',
+  'report.c',
+  'report_facts.c',
+  'rules_apt.c',
+  'rules_container.c',
+  'rules_driver.c',
+  'rules_module.c',
+  'rules_nvcc.c',
+  'rules_visibility.c',
 )
+
+embed_text = find_program('../../../scripts/embed_text.py')
+sources += custom_target('live-script', input: 'live.py', output: 'live_script.c', command: [embed_text, 'live_script', '@INPUT@', '@OUTPUT@'])

@@ -49,3 +49,5 @@ void findings_release(struct findings *findings);
  * One table for each rules_*.c, ending with a row of zeros. Declare it here, and list it in
  * diagnose.c, where the order is that of the report.
  */
+extern const struct rule module_rules[], driver_rules[], visibility_rules[], nvcc_rules[];
+extern const struct rule container_rules[], container_setup_rules[], dpkg_rules[], apt_rules[];

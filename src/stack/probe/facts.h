@@ -19,6 +19,8 @@ struct os_facts {
     const char *cpu;
     struct strv cpu_flags; /* empty if unknown or not x86 */
     bool wsl;
+    const char *host_name, *user_name; /* known so that a bug report can leave them out */
+    int64_t now_ms;
 };
 
 struct pci_gpu {
@@ -27,9 +29,11 @@ struct pci_gpu {
     const char *name;     /* never NULL */
     int capability;       /* 89 for 8.9 */
     const char *uuid;     /* "GPU-..." */
+    int minor;            /* N of /dev/nvidiaN, or -1 */
     const char *bound_to; /* the kernel driver that holds it */
     bool data_centre;     /* not a GeForce or a workstation card */
-    bool hidden;          /* CUDA_VISIBLE_DEVICES leaves it out, or a guest has it */
+    bool out_of_reach;    /* it belongs to a guest, or was not given to this container */
+    bool hidden;          /* out of reach, or left out by CUDA_VISIBLE_DEVICES */
     enum tri mig;
     int mig_slices;
 };
@@ -54,6 +58,81 @@ struct driver_facts {
     struct strv libcuda_copies;          /* real paths; neither stubs nor compat */
 };
 
+/* The driver's module on disk, and what keeps it from loading. */
+struct module_facts {
+    enum tri on_disk, uvm_on_disk, headers; /* for the running kernel */
+    const char *path, *version;
+    enum tri is_signed;
+    struct strv other_kernels; /* releases that have the module */
+    const char *blocked_by, *uvm_blocked_by, *nouveau_blocked_by; /* files of modprobe's */
+    bool nouveau_blocked_in_initrd;
+    const char *loader;       /* nvidia-modprobe, which loads modules for a program on demand */
+    bool loads_on_demand;     /* it is setuid, or we are root */
+    const char *signing_rule; /* why the kernel wants signed modules, if it does */
+    struct {
+        const char *log, *kernel;
+        struct strv errors;
+    } failed_build;
+    int suspends; /* since boot */
+};
+
+struct device_facts {
+    enum tri control, uvm; /* /dev/nvidiactl and /dev/nvidia-uvm exist */
+    struct {
+        const char *node, *group;
+        unsigned mode;
+        const char *user; /* who may not open it; NULL if only root is known */
+    } restricted;
+    const char *revoked; /* how it shows that a cgroup refuses the nodes */
+    enum tri char_links; /* /dev/char has the links that systemd needs */
+};
+
+struct container_facts {
+    const char *inside; /* the sign that this is a container */
+    uint64_t shm_bytes;
+    const char *docker, *podman, *toolkit, *cdi_spec; /* a file of each, if it is installed */
+    bool docker_names_nvidia, docker_uses_cgroupfs;   /* in daemon.json */
+};
+
+struct fabric_facts {
+    int switches;
+    bool installed;
+    enum tri running;
+    const char *version;
+};
+
+struct package {
+    const char *name, *version, *state; /* "installed", "half-configured", ... */
+    bool is_nvidia;
+};
+
+/* An apt source for NVIDIA's CUDA repository. */
+struct apt_source {
+    const char *file, *url;
+    const char *keyring; /* its Signed-By */
+    bool keyring_missing;
+    enum tri has_key; /* that of 2022, where apt looks for this source */
+    bool has_old_key;
+};
+
+struct package_facts {
+    struct {
+        VEC(struct package);
+    } dpkg; /* NVIDIA's, a few tools, and all that are half-installed */
+    bool interrupted;
+    struct strv false_links; /* files where update-alternatives needs links */
+    struct {
+        VEC(struct apt_source);
+    } sources;
+    bool apt_refuses_sha1;
+    const char *system_python; /* where /usr/bin/python3 leads */
+};
+
+struct compiler {
+    const char *path, *real_path;
+    int major;
+};
+
 struct toolkit {
     const char *dir;     /* with no link in it: "/usr/local/cuda-12.4", or "/usr" */
     const char *lib_dir; /* where its libraries are */
@@ -63,9 +142,10 @@ struct toolkit {
     int max_gcc;                      /* the newest major version that it accepts */
     const char *cudnn, *nccl, *cupti; /* versions of those inside it */
     bool is_default;                  /* /usr/local/cuda leads here */
+    bool on_path;                     /* its nvcc is the first on PATH */
 };
 
-/* An assignment in a shell's start-up file, with $HOME and earlier assignments expanded. */
+/* An assignment in a file. Those of a shell have $HOME and earlier assignments expanded. */
 struct shell_setting {
     const char *file;
     int line;
@@ -86,12 +166,24 @@ struct facts {
         VEC(struct pci_gpu);
     } gpus; /* in PCI order; may be empty with has_gpu TRI_YES, as under WSL */
     struct driver_facts driver;
+    struct module_facts module;
+    struct device_facts devices;
+    struct container_facts container;
+    struct fabric_facts fabric;
+    struct package_facts packages;
+    struct strv kernel_log;  /* this boot's lines about GPUs, signatures and sleep */
+    const char *smi_problem; /* if nvidia-smi had to be asked, and failed */
 
     struct {
         VEC(struct toolkit);
     } toolkits;
     const char *system_cudnn, *system_nccl; /* versions of those in the system's own folders */
+    const char *nvcc_on_path;
+    struct compiler cc, nvcc_gcc; /* those that DKMS and nvcc would run */
 
+    struct {
+        VEC(struct shell_setting);
+    } script_settings; /* of CUDA_VISIBLE_DEVICES, by the Python files in `cwd` */
     struct {
         VEC(struct shell_setting);
     } shell_settings; /* from .bashrc and .zshrc, which unattended runs do not read */
@@ -113,6 +205,17 @@ static inline const char *facts_env(const struct facts *facts, const char *name)
 {
     return strv_get(&facts->env, name);
 }
+
+/* The installed Debian package whose name matches a shell pattern, or NULL. */
+const struct package *facts_package(const struct facts *facts, const char *pattern);
+
+/* The last line of the kernel's log that holds any of the NULL-terminated phrases, or NULL. */
+const char *facts_logged(const struct facts *facts, const char *const phrases[]);
+
+size_t facts_visible_gpus(const struct facts *facts);
+
+/* The toolkit whose nvcc is on PATH, else the default one, else the only one, else NULL. */
+const struct toolkit *facts_toolkit(const struct facts *facts);
 
 /* Fills everything but `python`, given `root`, `env` and `cwd`. */
 void facts_probe(struct facts *facts);

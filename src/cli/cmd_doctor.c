@@ -1,0 +1,63 @@
+#include "base/text.h"
+#include "cli/diagnosis.h"
+#include "cli/term.h"
+#include "cli/verb.h"
+#include "stack/doctor/doctor.h"
+
+static struct error *get_report(const struct call *call, json_t **out)
+{
+    AUTO(strv_release) struct strv stack = {0};
+    call_values(call, "stack", &stack);
+    struct doctor_options options = {
+        .root = call_value(call, "root"),
+        .python = call_value(call, "python"),
+        .stack = strv_argv(&stack),
+        .live = call_flag(call, "live"),
+    };
+    return doctor_examine(&options, out);
+}
+
+static struct error *cmd_doctor(struct call *call)
+{
+    if (call_flag(call, "json") && call_flag(call, "markdown"))
+        return error_hint(error_new(ERR_USAGE, "--json and --markdown cannot go together"),
+                          "choose one");
+    if (call_flag(call, "live"))
+        term_progress("computing on each GPU...");
+    AUTO(json_freep) json_t *report = NULL;
+    struct error *err = get_report(call, &report);
+    term_progress_end();
+    if (err)
+        return err;
+
+    if (call_flag(call, "json"))
+        json_print(report);
+    else if (call_flag(call, "markdown"))
+        diagnosis_print_markdown(report);
+    else
+        diagnosis_print(report);
+    if (streq(json_get_text(report, "verdict"), "broken"))
+        call->status = EXIT_PROBLEM;
+    return NULL;
+}
+
+static const struct option_row options[] = {
+    {"python", 0, "PATH", "this interpreter or environment, not the active one"},
+    {"stack", 0, "PACKAGE", "check something that is not installed yet; may be repeated"},
+    {"live", 0, NULL, "also compute on each GPU in each framework"},
+    {"root", 0, "DIR", "examine a mounted disk or unpacked image, executing nothing"},
+    {"markdown", 0, NULL, "print a bug report without user or host names"},
+    OPTION_JSON,
+    {0},
+};
+
+const struct verb doctor_verb = {
+    .name = "doctor",
+    .usage = "",
+    .summary = "Say why the GPU is or is not used",
+    .examples = "gpurig doctor\n"
+                "gpurig doctor --python .venv --live\n"
+                "gpurig doctor --stack 'tensorflow==1.3'\n",
+    .options = options,
+    .run = cmd_doctor,
+};

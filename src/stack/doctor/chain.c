@@ -1,0 +1,114 @@
+#include "stack/doctor/chain.h"
+
+#include "base/text.h"
+#include "known/cuda.h"
+
+/* "2x K80, GT 710" */
+static char *name_gpus(const struct facts *facts)
+{
+    AUTO(strv_release) struct strv named = {0}, kinds = {0};
+    VEC_EACH (gpu, &facts->gpus) {
+        if (strv_has(&named, gpu->name))
+            continue;
+        strv_add(&named, gpu->name);
+        size_t count = 0;
+        VEC_EACH (other, &facts->gpus)
+            count += streq(other->name, gpu->name);
+        if (count > 1)
+            strv_addf(&kinds, "%zux %s", count, gpu->name);
+        else
+            strv_add(&kinds, gpu->name);
+    }
+    return strv_join(&kinds, ", ");
+}
+
+static struct chain_link gpu_link(const struct facts *facts)
+{
+    if (!facts->gpus.len && facts->has_gpu == TRI_YES)
+        return (struct chain_link){TRI_YES, xstrdup("NVIDIA GPU"),
+                                   xstrdup("the files do not say which")};
+    if (!facts->gpus.len)
+        return (struct chain_link){facts->has_gpu};
+
+    AUTO(strv_release) struct strv capabilities = {0};
+    VEC_EACH (gpu, &facts->gpus) {
+        AUTO(freep) char *text = xasprintf("%d.%d", gpu->capability / 10, gpu->capability % 10);
+        if (gpu->capability && !strv_has(&capabilities, text))
+            strv_add(&capabilities, text);
+    }
+    AUTO(freep) char *list = strv_join(&capabilities, ", ");
+    struct buf detail = {0};
+    buf_addf(&detail, "compute capability %s", *list ? list : "unknown");
+    if (facts_visible_gpus(facts) < facts->gpus.len)
+        buf_addf(&detail, "; %zu visible", facts_visible_gpus(facts));
+    return (struct chain_link){TRI_YES, name_gpus(facts), buf_take(&detail)};
+}
+
+static struct chain_link driver_link(const struct facts *facts)
+{
+    const struct driver_facts *driver = &facts->driver;
+    if (!driver->version && !driver->libcuda.path && driver->loaded != TRI_YES)
+        return (struct chain_link){
+            driver->loaded == TRI_NO || facts->has_gpu == TRI_NO ? TRI_NO : TRI_UNKNOWN};
+
+    AUTO(strv_release) struct strv details = {0};
+    struct known_cuda cuda;
+    if (facts->os.wsl)
+        strv_add(&details, "from Windows");
+    else if (driver->flavour)
+        strv_add(&details, driver->flavour == FLAVOUR_OPEN ? "open module" : "proprietary module");
+    if (driver->loaded == TRI_NO)
+        strv_add(&details, "not loaded");
+    else if (driver->version && known_cuda_of_driver(driver->version, &cuda))
+        strv_addf(&details, "made for CUDA %s", cuda.version);
+    return (struct chain_link){
+        TRI_YES, xasprintf("driver %s", driver->version ? driver->version : "installed"),
+        details.len ? strv_join(&details, ", ") : NULL};
+}
+
+static void fill_if_open(struct chain_link *link, const char *what, const char *version,
+                         const char *where)
+{
+    if (link->present || link->name || link->detail)
+        return;
+    link->present = tri_of(where);
+    link->name = where ? xasprintf("%s %s", what, version ? version : "installed") : NULL;
+    link->detail = xstrdup(where);
+}
+
+void chain_build(const struct facts *facts, struct chain *chain)
+{
+    chain->links[LINK_GPU] = gpu_link(facts);
+    chain->links[LINK_DRIVER] = driver_link(facts);
+
+    const struct toolkit *toolkit = facts_toolkit(facts);
+    if (!toolkit && facts->toolkits.len)
+        toolkit = &facts->toolkits.items[facts->toolkits.len - 1];
+    fill_if_open(&chain->links[LINK_CUDA], "CUDA", toolkit ? toolkit->version : NULL,
+                 toolkit ? toolkit->dir : NULL);
+    if (toolkit && toolkit->cudnn)
+        fill_if_open(&chain->links[LINK_CUDNN], "cuDNN", toolkit->cudnn, toolkit->lib_dir);
+    fill_if_open(&chain->links[LINK_CUDNN], "cuDNN", facts->system_cudnn,
+                 facts->system_cudnn ? "system package" : NULL);
+}
+
+void chain_release(struct chain *chain)
+{
+    for (enum link link = LINK_HOST; link < LINK_COUNT; link++) {
+        free(chain->links[link].name);
+        free(chain->links[link].detail);
+    }
+    free(chain->interpreter);
+    VEC_EACH (framework, &chain->frameworks)
+        free(framework->module);
+    free(chain->frameworks.items);
+}
+
+bool has_framework(UNUSED const struct facts *facts, const char *module)
+{
+    AUTO(chain_release) struct chain chain = {0};
+    VEC_EACH (framework, &chain.frameworks)
+        if (!module || streq(framework->module, module))
+            return true;
+    return false;
+}

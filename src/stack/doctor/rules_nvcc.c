@@ -1,0 +1,107 @@
+/* nvcc, the compiler behind it, and the variables that make a toolkit usable. */
+#include "base/file.h"
+#include "base/text.h"
+#include "known/cuda.h"
+#include "stack/doctor/chain.h"
+#include "stack/doctor/remedy.h"
+
+static bool allows_any_gcc(const struct facts *facts)
+{
+    static const char *const variables[] = {"NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"};
+    for (size_t i = 0; i < ARRAY_LEN(variables); i++) {
+        const char *flags = facts_env(facts, variables[i]);
+        if (flags && (strstr(flags, "allow-unsupported-compiler") || strstr(flags, "-ccbin")))
+            return true;
+    }
+    return false;
+}
+
+static void gcc_too_new(const struct facts *facts, struct findings *out)
+{
+    const struct toolkit *toolkit = facts_toolkit(facts);
+    const struct compiler *gcc = &facts->nvcc_gcc;
+    if (!toolkit || allows_any_gcc(facts))
+        return;
+    struct known_cuda known = {0};
+    if (toolkit->version)
+        known_cuda(toolkit->version, &known);
+    int limit = toolkit->max_gcc ? toolkit->max_gcc : toolkit->host_config ? 0 : known.newest_gcc;
+    if (!limit || gcc->major <= limit)
+        return;
+
+    /* Ready-built frameworks need nvcc only for extensions. */
+    bool matters =
+        facts->has_gpu != TRI_NO && (has_framework(facts, "theano") || !has_framework(facts, NULL));
+    struct finding *finding =
+        found(out, matters ? SEVERITY_ERROR : SEVERITY_WARNING,
+              "nvcc cannot compile, because gcc %d is too new for it", gcc->major);
+    evidence(finding, "%s accepts gcc up to %d",
+             toolkit->max_gcc ? toolkit->host_config : toolkit->nvcc, limit);
+    evidence(finding, "it would run %s, which is gcc %d", gcc->path, gcc->major);
+    AUTO(freep) char *packages = xasprintf("gcc-%d g++-%d", limit, limit);
+    fix_install(finding, facts, packages);
+    static const char *const programs[] = {"gcc", "g++"};
+    for (size_t i = 0; i < ARRAY_LEN(programs) && !streq(toolkit->dir, "/usr"); i++) {
+        AUTO(freep) char *older = xasprintf("/usr/bin/%s-%d", programs[i], limit);
+        AUTO(freep) char *link = xasprintf("%s/bin/%s", toolkit->dir, programs[i]);
+        fix_command(finding, WORDS("sudo", "ln", "-sf", older, link));
+    }
+}
+
+static const struct toolkit *toolkit_with_nvcc(const struct facts *facts)
+{
+    const struct toolkit *chosen = facts_toolkit(facts);
+    VEC_EACH (toolkit, &facts->toolkits)
+        if (toolkit->nvcc && !(chosen && chosen->nvcc))
+            chosen = toolkit;
+    return chosen && chosen->nvcc ? chosen : NULL;
+}
+
+static void nvcc_not_on_path(const struct facts *facts, struct findings *out)
+{
+    const struct toolkit *toolkit = toolkit_with_nvcc(facts);
+    if (!toolkit || facts->nvcc_on_path || facts->has_gpu == TRI_NO)
+        return;
+    struct finding *finding =
+        has_framework(facts, "theano")
+            ? found(out, SEVERITY_ERROR, "Theano cannot find nvcc, and so falls back on the CPU")
+            : found(out, SEVERITY_INFO, "nvcc is installed, but not on PATH");
+    evidence(finding, "%s exists, and PATH is %s", toolkit->nvcc,
+             facts_env(facts, "PATH") ? facts_env(facts, "PATH") : "not set");
+    if (facts_env(facts, "SUDO_USER")) {
+        evidence(finding, "sudo has replaced PATH");
+        fix(finding, "# run it without sudo, or:");
+    }
+    AUTO(freep) char *bin = path_parent(toolkit->nvcc);
+    AUTO(freep) char *quoted = shell_line(WORDS(bin));
+    fix(finding, "export PATH=%s:\"$PATH\"", quoted);
+}
+
+static bool is_for_gpus(const struct shell_setting *setting)
+{
+    return strcasestr(setting->name, "cud") || strcasestr(setting->value, "cud") ||
+           strcasestr(setting->value, "nvidia") || strstr(setting->value, "gpu");
+}
+
+static void shell_only(const struct facts *facts, struct findings *out)
+{
+    VEC_EACH (setting, &facts->shell_settings) {
+        if (!is_for_gpus(setting) || facts->has_gpu == TRI_NO)
+            continue;
+        struct finding *finding =
+            found(out, SEVERITY_INFO,
+                  "%s is set in %s, which cron, systemd and 'ssh HOST COMMAND' do not apply",
+                  setting->name, path_name(setting->file));
+        evidence(finding, "%s, line %d: %s=%s", setting->file, setting->line, setting->name,
+                 setting->value);
+        fix(finding,
+            "# for unattended runs, set such variables in the job itself ('envs' in gpurig.yaml)");
+    }
+}
+
+const struct rule nvcc_rules[] = {
+    {"gcc-too-new-for-nvcc", LINK_CUDA, gcc_too_new},
+    {"nvcc-not-on-path", LINK_CUDA, nvcc_not_on_path},
+    {"shell-only-variable", LINK_HOST, shell_only},
+    {0},
+};

@@ -1,0 +1,148 @@
+/* The driver's two halves: the module that is loaded, and the libraries that programs get. */
+#include "base/file.h"
+#include "known/version.h"
+#include "stack/probe/probes.h"
+
+/* libcuda.so.1.1 of WSL and Jetson does not name a driver version. */
+enum { OLDEST_BRANCH = 100 };
+
+static const char *const system_dirs[] = {
+    "/usr/lib/x86_64-linux-gnu",
+    "/usr/lib/aarch64-linux-gnu",
+    "/lib/x86_64-linux-gnu",
+    "/usr/lib64",
+    "/lib64",
+    "/usr/lib",
+};
+
+static const char *const other_dirs[] = {
+    "/usr/lib/wsl/lib",        "/usr/lib/nvidia*",
+    "/usr/lib64/nvidia*",      "/usr/lib/*-linux-gnu/nvidia/*",
+    "/usr/local/nvidia/lib64", "/run/opengl-driver/lib",
+    "/.singularity.d/libs",
+};
+
+static enum tri module_is_loaded(struct facts *facts, const char *modules, const char *name)
+{
+    AUTO(freep) char *dir = path_join("/sys/module", name);
+    if (facts_field(facts, modules, name) || root_exists(&facts->root, dir))
+        return TRI_YES;
+    return modules ? TRI_NO : TRI_UNKNOWN;
+}
+
+static bool any_gpu_bound_to(const struct facts *facts, const char *driver)
+{
+    VEC_EACH (gpu, &facts->gpus)
+        if (streq(gpu->bound_to, driver))
+            return true;
+    return false;
+}
+
+static enum tri nvidia_is_loaded(struct facts *facts, const char *modules)
+{
+    if (facts->os.wsl)
+        return TRI_UNKNOWN; /* the driver is Windows's */
+    if (root_exists(&facts->root, "/proc/driver/nvidia/version") ||
+        any_gpu_bound_to(facts, "nvidia") || module_is_loaded(facts, modules, "nvidia") == TRI_YES)
+        return TRI_YES;
+    if (root_exists(&facts->root, "/etc/nv_tegra_release"))
+        return TRI_UNKNOWN; /* older Jetsons have another module */
+    bool in_sight =
+        modules || any_gpu_bound_to(facts, "nouveau") ||
+        (facts->gpus.len && facts->os.kernel && !root_exists(&facts->root, "/dev/nvidiactl"));
+    return in_sight && !root_exists(&facts->root, "/proc/driver/nvidia/params") ? TRI_NO
+                                                                                : TRI_UNKNOWN;
+}
+
+static void read_loaded_modules(struct facts *facts)
+{
+    struct driver_facts *driver = &facts->driver;
+    const char *modules = facts_read(facts, "/proc", "modules");
+    driver->loaded = nvidia_is_loaded(facts, modules);
+    driver->nouveau_loaded = module_is_loaded(facts, modules, "nouveau");
+    /* A list that lacks the main module says nothing about its companion. */
+    bool listed = facts_field(facts, modules, "nvidia");
+    driver->uvm_loaded = module_is_loaded(facts, listed ? modules : NULL, "nvidia_uvm");
+    const char *devices = facts_read(facts, "/proc", "devices");
+    if (mentions(devices, WORDS("nvidia-uvm")))
+        driver->uvm_loaded = TRI_YES;
+    else if (!driver->uvm_loaded && mentions(devices, WORDS("nvidia")))
+        driver->uvm_loaded = TRI_NO;
+
+    const char *banner = facts_read(facts, "/proc/driver/nvidia", "version");
+    banner = facts_field(facts, banner, "NVRM version");
+    driver->loaded_version = facts_version_in(facts, banner);
+    if (!driver->loaded_version)
+        driver->loaded_version =
+            facts_version_in(facts, facts_read(facts, "/sys/module/nvidia", "version"));
+    if (mentions(banner, WORDS("Kernel Module")))
+        driver->flavour = strstr(banner, "Open") ? FLAVOUR_OPEN : FLAVOUR_PROPRIETARY;
+}
+
+/* Stubs and forward-compatibility copies have rules of their own. */
+static bool is_of_driver(const char *real_path)
+{
+    return !mentions(real_path, WORDS("/stubs/", "/compat", "i386", "/lib32/"));
+}
+
+static struct driver_library first_copy(struct facts *facts, const struct strv *candidates)
+{
+    VEC_EACH (path, candidates) {
+        AUTO(freep) char *real = root_realpath(&facts->root, *path);
+        if (!real || !is_of_driver(real))
+            continue;
+        const char *version = facts_version_in(facts, path_name(real));
+        return (struct driver_library){
+            .path = facts_keep(facts, xstrdup(*path)),
+            .real_path = facts_keep(facts, TAKE(real)),
+            .version = version_part(version, 0) >= OLDEST_BRANCH ? version : NULL,
+        };
+    }
+    return (struct driver_library){0};
+}
+
+static struct driver_library find_library(struct facts *facts, const char *soname)
+{
+    AUTO(strv_release) struct strv dirs = {0}, candidates = {0};
+    const char *library_path = facts_env(facts, "LD_LIBRARY_PATH");
+    strv_split(&dirs, library_path ? library_path : "", ":;");
+    VEC_EACH (dir, &dirs)
+        strv_add_owned(&candidates, path_join(*dir, soname));
+    for (size_t i = 0; i < ARRAY_LEN(system_dirs); i++)
+        strv_add_owned(&candidates, path_join(system_dirs[i], soname));
+    /* WSL writes its entry into the cache as it starts, so a disk at rest may have none. */
+    if (facts->os.wsl)
+        strv_add_owned(&candidates, path_join("/usr/lib/wsl/lib", soname));
+    return first_copy(facts, &candidates);
+}
+
+static void add_copies(struct facts *facts, const char *dir_pattern)
+{
+    AUTO(freep) char *pattern = path_join(dir_pattern, "libcuda.so.1");
+    AUTO(strv_release) struct strv paths = {0};
+    root_glob(&facts->root, pattern, &paths);
+    VEC_EACH (path, &paths) {
+        AUTO(freep) char *real = root_realpath(&facts->root, *path);
+        if (real && is_of_driver(real) && !strv_has(&facts->driver.libcuda_copies, real))
+            strv_add(&facts->driver.libcuda_copies, real);
+    }
+}
+
+void probe_driver(struct facts *facts)
+{
+    struct driver_facts *driver = &facts->driver;
+    read_loaded_modules(facts);
+
+    driver->libcuda = find_library(facts, "libcuda.so.1");
+    driver->nvml = find_library(facts, "libnvidia-ml.so.1");
+    if (driver->libcuda.real_path)
+        strv_add(&driver->libcuda_copies, driver->libcuda.real_path);
+    for (size_t i = 0; i < ARRAY_LEN(system_dirs); i++)
+        add_copies(facts, system_dirs[i]);
+    for (size_t i = 0; i < ARRAY_LEN(other_dirs); i++)
+        add_copies(facts, other_dirs[i]);
+
+    driver->version = driver->loaded_version;
+    if (!driver->version && !facts->os.wsl)
+        driver->version = driver->libcuda.version ? driver->libcuda.version : driver->nvml.version;
+}

@@ -1,0 +1,107 @@
+/* The distribution, the kernel, glibc, the CPU and who is asking. */
+#include "base/clock.h"
+#include "base/file.h"
+#include "stack/probe/probes.h"
+
+enum { FIRST_CPU_BYTES = 8192, MAX_LIBC_BYTES = 4 << 20 };
+
+/* A derived distribution comes before the one that it is like. */
+static const struct {
+    const char *id;
+    enum os_family family;
+} families[] = {
+    {"ubuntu", OS_UBUNTU}, {"debian", OS_DEBIAN}, {"amzn", OS_AMAZON}, {"rhel", OS_RHEL},
+    {"centos", OS_RHEL},   {"fedora", OS_FEDORA}, {"suse", OS_SUSE},   {"arch", OS_ARCH},
+};
+
+static void read_distribution(struct facts *facts)
+{
+    const char *text = facts_read(facts, "/etc", "os-release");
+    if (!text)
+        text = facts_read(facts, "/usr/lib", "os-release");
+    struct os_facts *os = &facts->os;
+    os->id = facts_field(facts, text, "ID");
+    os->version = facts_field(facts, text, "VERSION_ID");
+    os->name = facts_field(facts, text, "PRETTY_NAME");
+    if (!os->name)
+        os->name = facts_field(facts, text, "NAME");
+    const char *like = facts_field(facts, text, "ID_LIKE");
+    for (size_t i = 0; i < ARRAY_LEN(families) && !os->family; i++)
+        if (mentions(os->id, WORDS(families[i].id)) || mentions(like, WORDS(families[i].id)))
+            os->family = families[i].family;
+}
+
+/* From "(gcc version 5.4.0 ...)" or "(x86_64-linux-gnu-gcc-12 (Ubuntu 12.3.0-1) 12.3.0, ...)". */
+static const char *kernel_compiler(struct facts *facts, const char *banner)
+{
+    const char *after_builder = banner ? strchr(banner, ')') : NULL;
+    return after_builder ? facts_version_in(facts, strstr(after_builder, "gcc")) : NULL;
+}
+
+static void read_kernel(struct facts *facts)
+{
+    struct os_facts *os = &facts->os;
+    const char *banner = facts_read(facts, "/proc", "version");
+    const char *release = facts_read(facts, "/proc/sys/kernel", "osrelease");
+    if (!release)
+        release = facts_field(facts, banner, "Linux version");
+    if (release && *release)
+        os->kernel = facts_keep(facts, xstrndup(release, strcspn(release, " /\n")));
+    os->kernel_gcc = kernel_compiler(facts, banner);
+    os->wsl = mentions(os->kernel, WORDS("microsoft", "Microsoft", "WSL")) ||
+              root_exists(&facts->root, "/dev/dxg") ||
+              (!os->kernel && root_exists(&facts->root, "/usr/lib/wsl/lib"));
+}
+
+static const char *glibc_version(struct facts *facts)
+{
+    const char *path = facts_find(facts, WORDS("/lib64/libc.so.6", "/lib/*64*-linux-gnu/libc.so.6",
+                                               "/usr/lib/*64*-linux-gnu/libc.so.6",
+                                               "/usr/lib64/libc.so.6", "/usr/lib/libc.so.6"));
+    if (!path)
+        return NULL;
+    /* Until 2.34 the file's name says it. */
+    AUTO(freep) char *real = root_realpath(&facts->root, path);
+    if (real && starts_with(path_name(real), "libc-"))
+        return facts_version_in(facts, path_name(real));
+
+    static const char mark[] = "release version ";
+    AUTO(buf_release) struct buf bytes = {0};
+    root_read(&facts->root, path, MAX_LIBC_BYTES, &bytes);
+    return facts_version_in(facts, memmem(buf_str(&bytes), bytes.len, mark, sizeof mark - 1));
+}
+
+static void read_cpu(struct facts *facts)
+{
+    AUTO(buf_release) struct buf text = {0};
+    root_read(&facts->root, "/proc/cpuinfo", FIRST_CPU_BYTES, &text);
+    facts->os.cpu = facts_field(facts, buf_str(&text), "model name");
+    const char *flags = facts_field(facts, buf_str(&text), "flags");
+    strv_split(&facts->os.cpu_flags, flags ? flags : "", " \t");
+}
+
+/* The caller's home is seldom a folder of another machine's disk; that one's first user's is. */
+static void read_identity(struct facts *facts)
+{
+    facts->home = facts_keep(facts, xstrdup(facts_env(facts, "HOME")));
+    if (facts->root.dir && !(facts->home && root_is_dir(&facts->root, facts->home)))
+        facts->home = facts_find(facts, WORDS("/home/*"));
+    if (!facts->home)
+        facts->home = "/root";
+
+    const char *user = facts_env(facts, "USER");
+    facts->os.user_name = facts_keep(facts, xstrdup(user ? user : path_name(facts->home)));
+    facts->os.host_name = facts_read(facts, "/proc/sys/kernel", "hostname");
+    if (!facts->os.host_name)
+        facts->os.host_name = facts_read(facts, "/etc", "hostname");
+}
+
+void probe_os(struct facts *facts)
+{
+    read_distribution(facts);
+    read_kernel(facts);
+    read_cpu(facts);
+    read_identity(facts);
+    facts->os.glibc = glibc_version(facts);
+    facts->os.now_ms = clock_wall_ms();
+}
