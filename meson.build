@@ -40,12 +40,19 @@ if get_option('prefer_static')
   foreach name : ['dlopen', 'getaddrinfo', 'gethostbyname', 'getservbyname', 'getservbyport_r', 'nl_langinfo']
     link_args += '-Wl,--wrap=' + name
   endforeach
+  # libarchive.pc would add libxml2 and ICU, for a format that we never read.
+  archive = []
+  foreach name : ['archive', 'acl', 'bz2', 'lz4', 'lzma', 'nettle', 'z', 'zstd']
+    archive += cc.find_library(name, static: true)
+  endforeach
+else
+  archive = dependency('libarchive')
 endif
 
 libraries = [
   cc.find_library('m'),
   dependency('jansson'),
-  dependency('libarchive'),
+  archive,
   dependency('libcrypto'),
   dependency('libcurl'),
   dependency('libelf'),

@@ -16,7 +16,7 @@ quietly() {
     local log status=0
     log=$(mktemp)
     "$@" >"$log" 2>&1 </dev/null || status=$?
-    ((status == 0)) || tail -n 40 "$log" >&2
+    ((status == 0)) || grep -v '^\[[0-9]*/' "$log" | tail -n 40 >&2 # less ninja's progress
     rm -f "$log"
     return "$status"
 }

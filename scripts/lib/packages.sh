@@ -9,14 +9,19 @@ BUILD_PACKAGES=(
     ca-certificates openssh-client python3-pip
 )
 
-# A static build makes its own libcurl, and a dynamic one takes the system's.
-CURL_PACKAGES=(autoconf automake dpkg-dev libc-ares-dev libtool make patch)
+STATIC_PACKAGES=(
+    # To build libcurl.
+    autoconf automake dpkg-dev libc-ares-dev libtool make patch
+    # What a static libarchive refers to.
+    libacl1-dev libbz2-dev liblz4-dev liblzma-dev nettle-dev
+)
+
 DYNAMIC_PACKAGES=(libcurl4-openssl-dev)
 
 DEVELOP_PACKAGES=("${BUILD_PACKAGES[@]}" "${DYNAMIC_PACKAGES[@]}" git libcmocka-dev python3-venv)
 
 TEST_PACKAGES=(
-    "${DEVELOP_PACKAGES[@]}" "${CURL_PACKAGES[@]}"
+    "${DEVELOP_PACKAGES[@]}" "${STATIC_PACKAGES[@]}"
     g++ procps rsync
     # To make guests.
     debian-archive-keyring debootstrap e2fsprogs iproute2 mount systemd-container
