@@ -161,7 +161,7 @@ def repaired(name: str) -> Machine:
 
 
 if __name__ == "__main__":
-    # Writes the case argv[1] to the folder argv[2], and prints its environment.
-    chosen = broken(sys.argv[1])
+    # CASE FOLDER [repaired]: writes the case, and prints its environment.
+    chosen = (repaired if sys.argv[3:] == ["repaired"] else broken)(sys.argv[1])
     chosen.write(Path(sys.argv[2]))
     print(*(f"{name}={value}" for name, value in chosen.env.items()), sep="\n")

@@ -28,6 +28,8 @@ GPU_FIELDS = {
     "temperature.gpu",
     "power.draw",
     "power.limit",
+    "pci.bus_id",
+    "mig.mode.current",
 }
 
 
@@ -110,7 +112,8 @@ def _answer(state, option: str, fields: list[str]) -> tuple[int, list[str]]:
         return 6, ["No devices were found"]
 
     rows = [
-        {"index": index, "uuid": uuid(index), "driver_version": state["driver"], **each}
+        {"index": index, "uuid": uuid(index), "driver_version": state["driver"]}
+        | {"pci.bus_id": f"00000000:{index + 1:02X}:00.0", "mig.mode.current": "[N/A]", **each}
         for index, each in enumerate(state["gpus"])
     ]
     valid = (

@@ -3,6 +3,7 @@ foreach name : [
   'job_file',
   'known',
   'python',
+  'root',
   'units',
 ]
   program = executable('test_' + name, 'test_@0@.c'.format(name), dependencies: [core, cmocka], build_by_default: false)
@@ -10,3 +11,4 @@ foreach name : [
 endforeach
 
 executable('drive_pyenv', 'drive_pyenv.c', dependencies: core)
+executable('drive_preflight', 'drive_preflight.c', dependencies: core)

@@ -71,8 +71,7 @@ static void passed_through(const struct facts *facts, struct findings *out)
 static void mig_without_slices(const struct facts *facts, struct findings *out)
 {
     VEC_EACH (gpu, &facts->gpus) {
-        /* A container may be shown the mode and not its slices. */
-        if (gpu->hidden || gpu->mig != TRI_YES || gpu->mig_slices || facts->container.inside)
+        if (gpu->hidden || gpu->mig != TRI_YES || gpu->mig_slices)
             continue;
         struct finding *finding =
             found(out, SEVERITY_ERROR,

@@ -54,6 +54,9 @@ static void add_answer(struct facts *facts, char *line, bool is_new)
             continue;
         gpu->uuid = facts_keep(facts, xstrdup(uuid));
         gpu->mig = tri_of(streq(mode, "Enabled"));
+        /* A container may have the nodes of a slice and not the driver's list of them. */
+        if (gpu->mig == TRI_YES && !gpu->mig_slices && facts->container.inside)
+            gpu->mig_slices = facts_find(facts, WORDS("/dev/nvidia-caps/*")) != NULL;
     }
 }
 
