@@ -106,3 +106,13 @@ nothing-but-a-driver-version:
 
 nothing-at-all:
   verdict: unknown
+
+jetson:
+  from: [ubuntu, driver-loaded, no-uvm]
+  with: {driver: 540.4.0}
+  files: {/etc/nv_tegra_release: "# R36 (release)"}
+
+image-with-nodes-left-in-it:
+  from: [ubuntu]
+  files: {/dev/nvidia0: "", /dev/nvidiactl: ""}
+  verdict: cpu

@@ -26,7 +26,7 @@ only-nvml-is-newer:
       /opt/old/libnvidia-ml.so.535.54.03: {elf: {soname: libnvidia-ml.so.1}, links: [libnvidia-ml.so.1]}
     env: {LD_LIBRARY_PATH: /opt/old}
   finds: driver-library-mismatch
-  says: [/opt/old/libnvidia-ml.so.535.54.03]
+  says: [/opt/old/libnvidia-ml.so.535.54.03, take /opt/old out]
 
 image-brings-its-own-driver:
   from: [container]
@@ -242,6 +242,7 @@ jax-cuda-dead-after-suspend:
   repair:
     from: [{logged: {line: "nvidia-uvm: Loaded the UVM driver, major device number 511."}}]
   finds: suspend-resume
+  severity: warning
   says: [rmmod nvidia_uvm]
 
 asleep-once-with-no-log:
@@ -295,3 +296,13 @@ wsl-libraries-off-the-path:
   fault: {remove: [/etc/ld.so.conf.d/ld.wsl.conf]}
   finds: wsl-libcuda
   says: [ldconfig]
+
+secure-boot-in-a-tree-with-no-bus:
+  files:
+    /proc/modules: "ext4 1003520 1 - Live\n"
+    /usr/bin/nvidia-smi: ""
+  fault:
+    files: {/var/log/dmesg: "Lockdown: modprobe: unsigned module loading is restricted\n"}
+  repair:
+    append: {/proc/modules: "nvidia 54292480 1 - Live\nnvidia_uvm 4956160 0 - Live\n"}
+  finds: secure-boot

@@ -304,3 +304,10 @@ empty-file-for-the-link-that-an-alternative-keeps:
   repair: {files: {/usr/include/cudnn.h: "#define CUDNN_MAJOR 6\n"}}
   finds: dpkg-broken
   says: [rm /usr/include/cudnn.h]
+
+small-shm-in-a-tree-with-no-libraries:
+  from: [gpu, {gpu: {slot: "02", minor: "1"}}]
+  files: {/.dockerenv: "", /dev/nvidiactl: "", /dev/nvidia-uvm: ""}
+  fault:
+    files: {/proc/self/mountinfo: "7 6 0:5 / /dev/shm rw - tmpfs shm rw,size=65536k\n"}
+  finds: small-dev-shm

@@ -75,35 +75,50 @@ static json_t *run(const struct facts *facts, const char *python, const char *na
                      json_text(error));
 }
 
-/* A failure is evidence for an error that the files showed; failing that, a finding of its own. */
+/* The first error up to a link, or else the finding with this id, which may be NULL. */
+static json_t *likely_cause(json_t *findings, enum link last, const char *id)
+{
+    json_t *finding, *named = NULL;
+    size_t i;
+    json_array_foreach (findings, i, finding) {
+        enum link link = report_link(finding);
+        if (report_is(finding, SEVERITY_ERROR) && link != LINK_HOST && link <= last)
+            return finding;
+        if (!named && streq(json_get_text(finding, "id"), id))
+            named = finding;
+    }
+    return named;
+}
+
+static json_t *new_finding(const json_t *cause, const char *subject)
+{
+    struct rule rule = {.id = cause ? json_get_text(cause, "id") : "live-check-failed"};
+    AUTO(findings_release) struct findings own = {.rule = &rule};
+    struct finding *finding =
+        cause ? found(&own, SEVERITY_ERROR, "%s", json_get_text(cause, "summary"))
+              : found(&own, SEVERITY_ERROR, "The GPU could not be used by %s", subject);
+    json_get_strv(cause, "fix", &finding->fix);
+    if (!finding->fix.len)
+        fix(finding, "sudo dmesg | grep NVRM  # the driver may have logged why");
+    return report_finding(finding);
+}
+
+/* A failure is evidence for what the files showed; failing that, a finding of its own. */
 static void add_failure(json_t *findings, const json_t *failed, UNUSED const struct buf *said)
 {
     const char *name = json_get_text(failed, "name");
-    bool by_driver = streq(name, "driver");
-    AUTO(freep)
-    char *line =
-        xasprintf("%s failed: %s", by_driver ? "a kernel" : name, json_get_text(failed, "error"));
-    size_t i;
-    json_t *finding;
-    json_array_foreach (findings, i, finding) {
-        if (report_is(finding, SEVERITY_ERROR) && report_link(finding) != LINK_HOST) {
-            json_array_append_new(json_object_get(finding, "evidence"), json_text(line));
-            return;
-        }
-    }
-
+    enum link link = streq(name, "driver") ? LINK_DRIVER : LINK_FRAMEWORK;
+    const char *subject = link == LINK_DRIVER ? "a test kernel" : name;
     AUTO(json_freep) json_t *cause = NULL;
-    struct rule rule = {.id = cause ? json_get_text(cause, "id") : "live-check-failed"};
-    AUTO(findings_release) struct findings own = {.rule = &rule};
-    struct finding *new = cause ? found(&own, SEVERITY_ERROR, "%s", json_get_text(cause, "summary"))
-                                : found(&own, SEVERITY_ERROR, "%s could not compute on the GPU",
-                                        by_driver ? "The driver" : name);
-    new->link = by_driver ? LINK_DRIVER : LINK_FRAMEWORK;
-    evidence(new, "%s", line);
-    json_get_strv(cause, "fix", &new->fix);
-    if (!new->fix.len)
-        fix(new, "sudo dmesg | grep NVRM  # the driver may have logged why");
-    json_array_insert_new(findings, 0, report_finding(new));
+    json_t *finding = likely_cause(findings, link, json_get_text(cause, "id"));
+    if (!finding) {
+        finding = new_finding(cause, subject);
+        json_array_insert_new(findings, 0, finding);
+    }
+    report_revise(finding, SEVERITY_ERROR,
+                  report_link(finding) == LINK_HOST ? link : report_link(finding));
+    AUTO(freep) char *line = xasprintf("%s failed: %s", subject, json_get_text(failed, "error"));
+    json_array_append_new(json_object_get(finding, "evidence"), json_text(line));
 }
 
 /* What has worked outranks what the files suggest, about the links that it used. */
@@ -115,7 +130,7 @@ static void overrule(json_t *findings, enum link last_proven)
         enum link link = report_link(finding);
         if (!report_is(finding, SEVERITY_ERROR) || link == LINK_HOST || link > last_proven)
             continue;
-        json_set_text(finding, "severity", "warning");
+        report_revise(finding, SEVERITY_WARNING, link);
         json_array_append_new(json_object_get(finding, "evidence"),
                               json_string("a live computation worked all the same"));
     }

@@ -10,6 +10,13 @@ import importlib
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+    Results = Iterator[tuple[str, Any, int]]
+
 MARK = "gpurig-live: "
 
 # The driver compiles this for whichever GPU it has.
@@ -34,11 +41,11 @@ PTX = b"""
 # matrices of ones sums to 512, and a convolution of such a matrix with a 3x3 one to 324.
 
 
-def on_driver(_):
+def on_driver(_):  # type: (Any) -> Results
     cuda = ctypes.CDLL("libcuda.so.1")
     ref = ctypes.byref
 
-    def call(function, *args):
+    def call(function, *args):  # type: (str, *Any) -> None
         status = getattr(cuda, function)(*args)
         if status:
             name = ctypes.c_char_p()
@@ -67,7 +74,7 @@ def on_driver(_):
         yield name.value.decode(), value.value, 42
 
 
-def on_torch(torch):
+def on_torch(torch):  # type: (Any) -> Results
     torch.cuda.init()
     for index in range(torch.cuda.device_count()):
         ones = torch.ones(8, 8).cuda(index)
@@ -76,7 +83,7 @@ def on_torch(torch):
         yield torch.cuda.get_device_name(index), ones.mm(ones).sum() + image.sum(), 836
 
 
-def on_tensorflow(tf):
+def on_tensorflow(tf):  # type: (Any) -> Results
     devices = importlib.import_module("tensorflow.python.client.device_lib").list_local_devices()
     v1 = getattr(getattr(tf, "compat", tf), "v1", tf)
     for device in devices:
@@ -92,7 +99,7 @@ def on_tensorflow(tf):
             yield name, session.run(total, {ones: [[1] * 8] * 8}), 836
 
 
-def on_jax(jax):
+def on_jax(jax):  # type: (Any) -> Results
     numpy = importlib.import_module("jax.numpy")
     for device in jax.devices("gpu"):
         ones = jax.device_put(numpy.ones((8, 8)), device)
@@ -100,7 +107,7 @@ def on_jax(jax):
         yield device.device_kind, ones.dot(ones).sum() + image.sum(), 836
 
 
-def on_cupy(cupy):
+def on_cupy(cupy):  # type: (Any) -> Results
     runtime = cupy.cuda.runtime
     for index in range(runtime.getDeviceCount()):
         with cupy.cuda.Device(index):
@@ -109,12 +116,12 @@ def on_cupy(cupy):
             yield describe(index)["name"].decode(), ones.dot(ones).sum(), 512
 
 
-def on_chainer(chainer):
+def on_chainer(chainer):  # type: (Any) -> Results
     chainer.cuda.check_cuda_available()
     return on_cupy(chainer.cuda.cupy)
 
 
-def on_theano(theano):
+def on_theano(theano):  # type: (Any) -> Results
     """Uses the one device that its settings name."""
     tensor = importlib.import_module(theano.__name__ + ".tensor")
     ones = tensor.fmatrix()
@@ -123,7 +130,7 @@ def on_theano(theano):
         yield "GPU", function([[1] * 8] * 8), 512
 
 
-def main(what):
+def main(what):  # type: (str) -> None
     # A file in the current folder must not stand in for the framework.
     sys.path[:] = [folder for folder in sys.path if folder]
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")

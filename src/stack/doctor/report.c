@@ -25,6 +25,12 @@ enum link report_link(const json_t *finding)
     return index < 0 ? LINK_HOST : (enum link)index;
 }
 
+void report_revise(json_t *finding, enum severity severity, enum link link)
+{
+    json_set_text(finding, "severity", severity_names[severity]);
+    json_set_text(finding, "link", link_names[link]);
+}
+
 /* A live check may have changed severities since the rules were asked. */
 static json_t *by_severity(json_t *findings)
 {

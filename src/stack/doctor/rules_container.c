@@ -11,7 +11,10 @@ static void gpu_not_given(const struct facts *facts, struct findings *out)
     if (!facts->container.inside || facts->has_gpu != TRI_YES || driver->loaded == TRI_NO)
         return;
     bool no_nodes = facts->devices.control == TRI_NO && !facts->os.wsl;
-    if (!no_nodes && driver->libcuda_copies.len)
+    /* A copy of a machine may have been taken without its libraries. */
+    bool libraries_in_sight = !facts->root.dir || driver->nvml.path ||
+                              (facts->os.glibc && facts->devices.control != TRI_YES);
+    if (!no_nodes && (driver->libcuda_copies.len || !libraries_in_sight))
         return;
     bool only_utility = !no_nodes && driver->nvml.path;
     struct finding *finding = found(out, SEVERITY_ERROR, "This container was started without %s",

@@ -18,7 +18,7 @@ static void wsl_libcuda(const struct facts *facts, struct findings *out)
 {
     const struct driver_library *taken = &facts->driver.libcuda;
     /* Docker Desktop mounts Windows's library in the usual place, under its bare soname. */
-    if (!facts->os.wsl || (facts->container.inside && !taken->version))
+    if (!facts->os.wsl || facts->has_gpu == TRI_NO || (facts->container.inside && !taken->version))
         return;
     const char *of_windows = first_copy(facts, true), *of_linux = first_copy(facts, false);
     if (of_windows && !taken->path) {
@@ -58,7 +58,10 @@ static void advise_on_mismatch(struct finding *finding, const struct facts *fact
     const struct driver_facts *driver = &facts->driver;
     const char *on_disk = facts->module.version;
     bool libraries_agree = !differs(&driver->libcuda, driver->nvml.version);
-    if (facts->container.inside) {
+    if (odd->by_variable && !libraries_agree) {
+        AUTO(freep) char *dir = path_parent(odd->path);
+        fix(finding, "# take %s out of LD_LIBRARY_PATH", dir);
+    } else if (facts->container.inside) {
         fix(finding,
             "# remove the driver's packages from the image: the host's libraries are mounted in");
     } else if (libraries_agree &&
@@ -132,7 +135,7 @@ static void uvm_missing(const struct facts *facts, struct findings *out)
     bool unloaded = facts->driver.uvm_loaded == TRI_NO;
     bool comes_by_itself = module->loads_on_demand &&
                            !(unloaded && (module->uvm_blocked_by || module->uvm_on_disk == TRI_NO));
-    if (facts->driver.loaded != TRI_YES || comes_by_itself ||
+    if (facts->driver.loaded != TRI_YES || facts->os.jetson || comes_by_itself ||
         (!unloaded && facts->devices.uvm != TRI_NO))
         return;
     struct finding *finding =
@@ -218,7 +221,8 @@ static void suspend_resume(const struct facts *facts, struct findings *out)
         return;
     struct finding *finding =
         fault
-            ? found(out, SEVERITY_ERROR, "The driver has not recovered from the machine's sleep")
+            ? found(out, SEVERITY_WARNING,
+                    "The driver may not have recovered from the machine's sleep")
             : found(
                   out, SEVERITY_INFO,
                   "This machine has slept since it booted, which can end in 'CUDA unknown error'");
@@ -226,7 +230,7 @@ static void suspend_resume(const struct facts *facts, struct findings *out)
         evidence(finding, "after waking, the kernel logged: %s", fault);
     else
         evidence(finding, "nvidia_uvm is loaded, and the kernel has been suspended");
-    fix(finding, "# %send the programs that use CUDA, then:", fault ? "" : "if it does, ");
+    fix(finding, "# on 'CUDA unknown error', end the programs that use CUDA, then:");
     fix(finding, "sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm");
 }
 

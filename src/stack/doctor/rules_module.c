@@ -9,20 +9,22 @@
 #define LOGGED_REJECTION \
     WORDS("unavailable key", "unsigned module", "Key was rejected", "PKCS#7 signature not signed")
 
-/* A host that passes all of its GPUs to guests needs no driver. */
-static bool is_unloaded(const struct facts *facts)
-{
-    bool wanted = facts->has_gpu == TRI_YES && !facts->gpus.len;
-    VEC_EACH (gpu, &facts->gpus)
-        wanted |= !gpu->out_of_reach;
-    return wanted && facts->driver.loaded == TRI_NO;
-}
-
 static bool driver_is_installed(const struct facts *facts)
 {
     return facts->module.on_disk == TRI_YES || facts->module.other_kernels.len ||
-           facts->driver.libcuda_copies.len || facts->driver.nvml.path ||
+           facts->driver.has_tools || facts->driver.libcuda_copies.len || facts->driver.nvml.path ||
            facts_package(facts, "nvidia-d[rk]*");
+}
+
+/* A host that passes all of its GPUs to guests needs no driver. */
+static bool is_unloaded(const struct facts *facts)
+{
+    bool wanted = facts->has_gpu == TRI_UNKNOWN
+                      ? driver_is_installed(facts) && !facts->container.inside
+                      : facts->has_gpu == TRI_YES && !facts->gpus.len;
+    VEC_EACH (gpu, &facts->gpus)
+        wanted |= !gpu->out_of_reach;
+    return wanted && facts->driver.loaded == TRI_NO;
 }
 
 static void quote_log(struct finding *finding, const char *line)
@@ -190,7 +192,7 @@ static void secure_boot(const struct facts *facts, struct findings *out)
     /* Where nouveau got there first, only proof puts the blame on the signature. */
     bool other_cause =
         module->blocked_by || (nouveau_is_in_the_way(facts) && module->is_signed != TRI_NO);
-    bool suspected = module->signing_rule && !other_cause && driver_is_installed(facts);
+    bool suspected = module->signing_rule && !other_cause && !facts->container.inside;
     if (!is_unloaded(facts) || module->on_disk == TRI_NO || !(rejected || suspected))
         return;
     struct finding *finding =

@@ -124,15 +124,16 @@ static void fabric_manager(const struct facts *facts, struct findings *out)
     const struct fabric_facts *fabric = &facts->fabric;
     const char *driver = facts->driver.version;
     bool mismatched = fabric->version && driver && version_compare(fabric->version, driver) != 0;
-    if (!fabric->switches || facts->container.inside || !facts_visible_gpus(facts) ||
-        fabric->running == TRI_YES ||
-        (fabric->installed && !mismatched && fabric->running == TRI_UNKNOWN))
+    bool seems_well = !mismatched && (fabric->running == TRI_YES ||
+                                      (fabric->installed && fabric->running == TRI_UNKNOWN));
+    if (!fabric->switches || facts->container.inside || !facts_visible_gpus(facts) || seems_well)
         return;
     struct finding *finding =
-        mismatched ? found(out, SEVERITY_ERROR, "Fabric Manager %s will not start with driver %s",
-                           fabric->version, driver)
-                   : found(out, SEVERITY_ERROR, "Fabric Manager is not %s",
-                           fabric->installed ? "running" : "installed");
+        mismatched
+            ? found(out, fabric->running == TRI_YES ? SEVERITY_WARNING : SEVERITY_ERROR,
+                    "Fabric Manager %s will not start with driver %s", fabric->version, driver)
+            : found(out, SEVERITY_ERROR, "Fabric Manager is not %s",
+                    fabric->installed ? "running" : "installed");
     evidence(finding,
              "the GPUs are joined by NVSwitches, and without it CUDA fails with error 802");
     if (mismatched || !fabric->installed) {

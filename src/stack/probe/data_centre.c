@@ -97,7 +97,8 @@ static enum tri manager_is_running(struct facts *facts)
             return TRI_YES;
     }
     /* With hidepid, root's processes are out of sight. */
-    return root_exists(&facts->root, "/proc/1/comm") ? TRI_NO : TRI_UNKNOWN;
+    bool in_sight = facts->root.dir ? paths.len > 0 : strv_has(&paths, "/proc/1/comm");
+    return in_sight ? TRI_NO : TRI_UNKNOWN;
 }
 
 void probe_fabric(struct facts *facts)
@@ -113,6 +114,8 @@ void probe_fabric(struct facts *facts)
     if (!package)
         package = facts_package(facts, "nvidia-fabricmanager-[0-9]*");
     fabric->version = package ? package->version : NULL;
-    fabric->installed = package || root_exists(&facts->root, "/usr/bin/nv-fabricmanager");
+    fabric->installed =
+        package || facts_find(facts, WORDS("/usr/bin/nv-fabricmanager",
+                                           "/usr/lib/systemd/system/nvidia-fabricmanager.service"));
     fabric->running = manager_is_running(facts);
 }

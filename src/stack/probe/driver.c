@@ -45,7 +45,7 @@ static enum tri nvidia_is_loaded(struct facts *facts, const char *modules)
     if (root_exists(&facts->root, "/proc/driver/nvidia/version") ||
         any_gpu_bound_to(facts, "nvidia") || module_is_loaded(facts, modules, "nvidia") == TRI_YES)
         return TRI_YES;
-    if (root_exists(&facts->root, "/etc/nv_tegra_release"))
+    if (facts->os.jetson)
         return TRI_UNKNOWN; /* older Jetsons have another module */
     bool in_sight =
         modules || any_gpu_bound_to(facts, "nouveau") ||
@@ -82,7 +82,7 @@ static void read_loaded_modules(struct facts *facts)
 /* Stubs and forward-compatibility copies have rules of their own. */
 static bool is_of_driver(const char *real_path)
 {
-    return !mentions(real_path, WORDS("/stubs/", "/compat", "i386", "/lib32/"));
+    return !mentions(real_path, WORDS("/stubs/", "compat", "i386", "/lib32/"));
 }
 
 static struct driver_library first_copy(struct facts *facts, const struct strv *candidates)
@@ -113,7 +113,10 @@ static struct driver_library find_library(struct facts *facts, const char *sonam
     /* WSL writes its entry into the cache as it starts, so a disk at rest may have none. */
     if (facts->os.wsl)
         strv_add_owned(&candidates, path_join("/usr/lib/wsl/lib", soname));
-    return first_copy(facts, &candidates);
+    struct driver_library library = first_copy(facts, &candidates);
+    for (size_t i = 0; i < dirs.len; i++)
+        library.by_variable |= streq(library.path, candidates.items[i]);
+    return library;
 }
 
 static void add_copies(struct facts *facts, const char *dir_pattern)
@@ -142,6 +145,7 @@ void probe_driver(struct facts *facts)
     for (size_t i = 0; i < ARRAY_LEN(other_dirs); i++)
         add_copies(facts, other_dirs[i]);
 
+    driver->has_tools = facts_find(facts, WORDS("/usr/bin/nvidia-smi", "/var/lib/dkms/nvidia*"));
     driver->version = driver->loaded_version;
     if (!driver->version && !facts->os.wsl)
         driver->version = driver->libcuda.version ? driver->libcuda.version : driver->nvml.version;

@@ -18,7 +18,7 @@ struct os_facts {
     const char *glibc;      /* "2.35" */
     const char *cpu;
     struct strv cpu_flags; /* empty if unknown or not x86 */
-    bool wsl;
+    bool wsl, jetson;
     const char *host_name, *user_name; /* known so that a bug report can leave them out */
     int64_t now_ms;
 };
@@ -44,12 +44,14 @@ enum flavour { FLAVOUR_UNKNOWN, FLAVOUR_PROPRIETARY, FLAVOUR_OPEN };
 struct driver_library {
     const char *path, *real_path;
     const char *version; /* from its real name */
+    bool by_variable;    /* it won through LD_LIBRARY_PATH */
 };
 
 struct driver_facts {
     /* The best that is known: the loaded module's, else the libraries', else the module file's. */
     const char *version;
 
+    bool has_tools; /* nvidia-smi, or the sources of the module */
     enum tri loaded, uvm_loaded, nouveau_loaded;
     const char *loaded_version;
     enum flavour flavour; /* of the loaded module, else of the one on disk */

@@ -1,4 +1,5 @@
 /* What the kernel has said about GPUs since it booted. */
+#include <ctype.h>
 #include <sys/klog.h>
 
 #include "stack/probe/probes.h"
@@ -19,8 +20,8 @@ static const char *message_of(const char *line)
     const char *tag = strstr(line, " kernel: ");
     if (tag)
         line = tag + strlen(" kernel: ");
-    else if (!strchr("<[ N", line[0]))
-        return NULL;
+    else if (isdigit((unsigned char)line[0]) || strchr(line, ':') == line + strlen("Jan  4 09"))
+        return NULL; /* another program's line */
     const char *stamp = line + strspn(line, "<0123456789>");
     const char *end = *stamp == '[' ? strchr(stamp, ']') : NULL;
     line = end ? end + 1 : line;
@@ -41,11 +42,12 @@ static char *this_boot(const struct facts *facts, char *log)
 
 static void add_lines(struct facts *facts, struct buf *log)
 {
+    if (!log->len)
+        return;
     /* A crash leaves runs of zeros in a log. */
-    for (char *zero = log->data;
-         zero && (zero = memchr(zero, 0, log->len - (size_t)(zero - log->data)));)
+    for (char *zero = log->data; (zero += strlen(zero)) < log->data + log->len;)
         *zero = '\n';
-    char *rest = log->len ? this_boot(facts, log->data) : NULL;
+    char *rest = this_boot(facts, log->data);
     for (const char *line; (line = strsep(&rest, "\n"));) {
         const char *message = mentions(line, OF_INTEREST) ? message_of(line) : NULL;
         if (message)

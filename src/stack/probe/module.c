@@ -114,6 +114,13 @@ static const char *version_by_dkms(struct facts *facts)
     return facts_version_in(facts, facts_find(facts, WORDS(pattern)));
 }
 
+static const char *version_by_sources(struct facts *facts)
+{
+    const struct package *package = facts_package(facts, "nvidia-d[rk]*");
+    return package ? package->version
+                   : facts_version_in(facts, facts_find(facts, WORDS("/usr/src/nvidia-[0-9]*")));
+}
+
 static enum flavour flavour_on_disk(struct facts *facts, const char *modinfo)
 {
     const char *licence = facts_field(facts, modinfo, "license");
@@ -175,4 +182,6 @@ void probe_module(struct facts *facts)
             read_kernel_dir(facts, *dir);
     if (!facts->module.on_disk && facts->module.other_kernels.len)
         facts->module.on_disk = TRI_NO;
+    if (!facts->driver.version && !facts->os.wsl)
+        facts->driver.version = version_by_sources(facts);
 }

@@ -3,10 +3,11 @@
 
 enum { LOG_BYTES = 512 << 10, MAX_ERRORS = 3, MAX_LINE = 160 };
 
-/* DKMS moves make.log out of build/ when it succeeds. */
+/* The first two exist only after a failure. The others are read only if there is no driver. */
 static const char *const logs[] = {
     "/var/lib/dkms/nvidia*/*/build/make.log",
     "/var/cache/akmods/nvidia*/*.failed.log",
+    "/var/lib/dkms/nvidia*/[0-9]*/*/*/log/make.log",
     "/var/log/nvidia-installer.log",
 };
 
@@ -21,8 +22,9 @@ static void collect_errors(const struct facts *facts, const char *path, struct s
         if (mentions(line, WORDS("error:", "ERROR: modpost", "ERROR: Kernel")) &&
             !strv_has(errors, line))
             strv_add(errors, line);
-        else if (!gave_up && mentions(line, WORDS("] Error ", "Stop.", "Bad return status",
-                                                  "Building kernel modules\"")))
+        else if (!gave_up &&
+                 mentions(line, WORDS("] Error ", "Stop.", "Bad return status",
+                                      "the compiler differs", "Building kernel modules\"")))
             gave_up = line;
     }
     if (gave_up && !errors->len)
@@ -50,7 +52,7 @@ static const char *kernel_of(struct facts *facts, const char *path)
 void probe_module_build(struct facts *facts)
 {
     AUTO(strv_release) struct strv paths = {0};
-    for (size_t i = 0; i < ARRAY_LEN(logs); i++)
+    for (size_t i = 0; i < (facts->driver.loaded == TRI_YES ? 2 : ARRAY_LEN(logs)); i++)
         root_glob(&facts->root, logs[i], &paths);
     __auto_type failed = &facts->module.failed_build;
     VEC_EACH (path, &paths) {

@@ -48,6 +48,7 @@ static void read_kernel(struct facts *facts)
     if (release && *release)
         os->kernel = facts_keep(facts, xstrndup(release, strcspn(release, " /\n")));
     os->kernel_gcc = kernel_compiler(facts, banner);
+    os->jetson = root_exists(&facts->root, "/etc/nv_tegra_release");
     os->wsl = mentions(os->kernel, WORDS("microsoft", "Microsoft", "WSL")) ||
               root_exists(&facts->root, "/dev/dxg") ||
               (!os->kernel && root_exists(&facts->root, "/usr/lib/wsl/lib"));

@@ -89,26 +89,31 @@ static void add_device(struct facts *facts, const char *address)
 }
 
 /* GPUs that no PCI bus shows: those of Windows, of a Jetson, or of a sandbox. */
-static bool has_gpu_elsewhere(struct facts *facts)
+static enum tri has_gpu_elsewhere(struct facts *facts, bool bus_has_devices)
 {
-    return facts_find(facts, WORDS("/usr/lib/wsl/lib/libcuda.so*", "/usr/lib/wsl/drivers/nv*",
-                                   "/etc/nv_tegra_release", "/dev/nvidia[0-9]*"));
+    /* The module refuses to load where it finds no GPU. */
+    if (facts->os.jetson ||
+        facts_find(facts, WORDS("/proc/driver/nvidia/version", "/sys/module/nvidia")))
+        return TRI_YES;
+    if (facts->os.wsl &&
+        facts_find(facts, WORDS("/usr/lib/wsl/lib/libcuda.so*", "/usr/lib/wsl/drivers/nv*")))
+        return TRI_YES;
+    if (root_exists(&facts->root, "/dev/dxg"))
+        return root_exists(&facts->root, "/usr/lib/wsl/lib") ? TRI_NO : TRI_UNKNOWN;
+    if (!bus_has_devices && facts_find(facts, WORDS("/dev/nvidia[0-9]*")))
+        return TRI_YES;
+    return root_exists(&facts->root, "/sys/bus") ? TRI_NO : TRI_UNKNOWN;
 }
 
 void probe_pci(struct facts *facts)
 {
     AUTO(strv_release) struct strv addresses = {0}, listed = {0};
-    bool has_bus = root_list(&facts->root, PCI_DEVICES, &addresses);
+    root_list(&facts->root, PCI_DEVICES, &addresses);
     VEC_EACH (address, &addresses)
         add_device(facts, *address);
     if (!facts->gpus.len && root_list(&facts->root, DRIVER_GPUS, &listed))
         VEC_EACH (address, &listed)
             add_gpu(facts, *address, 0);
-
-    /* The module refuses to load where it finds no GPU. */
-    if (facts->gpus.len || has_gpu_elsewhere(facts) ||
-        root_exists(&facts->root, "/proc/driver/nvidia/version"))
-        facts->has_gpu = TRI_YES;
-    else if (has_bus && !root_exists(&facts->root, "/dev/dxg"))
-        facts->has_gpu = TRI_NO;
+    if (!facts->gpus.len)
+        facts->has_gpu = has_gpu_elsewhere(facts, addresses.len);
 }
