@@ -37,7 +37,15 @@ if get_option('prefer_static')
   # glibc warns of each function that would load a shared library; none may get in.
   link_args += ['-static-pie', '-Wl,--gc-sections', '-Wl,--fatal-warnings']
   main += files('src/base/static.c')
-  foreach name : ['dlopen', 'getaddrinfo', 'gethostbyname', 'getservbyname', 'getservbyport_r', 'nl_langinfo']
+  foreach name : [
+    'dlopen',
+    'getaddrinfo',
+    'gethostbyname',
+    'getpwuid',
+    'getservbyname',
+    'getservbyport_r',
+    'nl_langinfo',
+  ]
     link_args += '-Wl,--wrap=' + name
   endforeach
   # libarchive.pc would add libxml2 and ICU, for a format that we never read.

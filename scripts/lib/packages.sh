@@ -22,7 +22,7 @@ DEVELOP_PACKAGES=("${BUILD_PACKAGES[@]}" "${DYNAMIC_PACKAGES[@]}" git libcmocka-
 
 TEST_PACKAGES=(
     "${DEVELOP_PACKAGES[@]}" "${STATIC_PACKAGES[@]}"
-    g++ procps rsync
+    g++ openssl procps rsync strace
     # To make guests.
     debian-archive-keyring debootstrap e2fsprogs iproute2 mount systemd-container
 )

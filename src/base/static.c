@@ -1,11 +1,13 @@
 /* Linked only into the static executable, in place of the glibc functions that would load the
- * host's shared libraries, which need not match the glibc linked in. Our libraries refer to them
- * on paths that gpurig never takes: curl resolves names with c-ares, and neither SQLite nor
- * OpenSSL is asked for a plug-in. meson.build lists the names for the linker's --wrap. */
+ * host's shared libraries, which need not match the glibc linked in. Those that simply fail lie on
+ * paths that gpurig never takes: curl resolves names with c-ares, and neither SQLite nor OpenSSL
+ * is asked for a plug-in. meson.build lists the names for the linker's --wrap. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <langinfo.h>
 #include <netdb.h>
+#include <pwd.h>
+#include <stdio.h>
 
 #include "base/mem.h"
 
@@ -14,6 +16,7 @@
 __typeof__(dlopen) __wrap_dlopen;
 __typeof__(getaddrinfo) __wrap_getaddrinfo;
 __typeof__(gethostbyname) __wrap_gethostbyname;
+__typeof__(getpwuid) __wrap_getpwuid;
 __typeof__(getservbyname) __wrap_getservbyname;
 __typeof__(getservbyport_r) __wrap_getservbyport_r;
 __typeof__(nl_langinfo) __wrap_nl_langinfo, __real_nl_langinfo;
@@ -33,6 +36,19 @@ struct hostent *__wrap_gethostbyname(UNUSED const char *host)
 {
     h_errno = NO_RECOVERY;
     return NULL;
+}
+
+/* Knows only the users of /etc/passwd, so callers must do without the name of one from LDAP. */
+struct passwd *__wrap_getpwuid(uid_t uid)
+{
+    FILE *users = fopen("/etc/passwd", "re");
+    if (!users)
+        return NULL;
+    struct passwd *user = fgetpwent(users);
+    while (user && user->pw_uid != uid)
+        user = fgetpwent(users);
+    fclose(users);
+    return user;
 }
 
 struct servent *__wrap_getservbyname(UNUSED const char *name, UNUSED const char *protocol)
