@@ -8,7 +8,12 @@ foreach name : [
   'conda',
   'cuda',
   'gpus',
+  'log-causes',
+  'log-details',
+  'log-patterns',
+  'log-signs',
   'uv',
+  'xids',
 ]
   sources += custom_target(name + '-table', input: name + '.tsv', output: name + '.c', command: [embed_table, '@INPUT@', '@OUTPUT@'])
 endforeach

@@ -1,4 +1,5 @@
 subdir('probe')
 subdir('solve')
 subdir('doctor')
+subdir('explain')
 subdir('setup')

@@ -1,5 +1,7 @@
 foreach name : [
   'base',
+  'explain',
+  'gpu_use',
   'job_file',
   'known',
   'python',

@@ -2,6 +2,7 @@ sources += files(
   'chain.c',
   'diagnose.c',
   'doctor.c',
+  'gpu_use.c',
   'live.c',
   'preflight.c',
   'remedy.c',

@@ -1,0 +1,30 @@
+/*
+ * Says what went wrong, from a log of any size. Bytes become clean lines (lines.h), in which
+ * patterns find signs (scan.h); signs point to causes (rank.h), each with its cure (advice.h).
+ * All that it knows is in data/log-*.tsv.
+ */
+#pragma once
+
+#include "base/json.h"
+
+struct explain;
+
+NONNULL_RESULT struct explain *explain_new(void);
+void explain_free(struct explain *explain);
+
+static inline void explain_freep(struct explain **explain)
+{
+    explain_free(*explain);
+}
+
+/* Takes the log's next bytes, cut anywhere. Memory does not grow with the log. */
+void explain_feed(struct explain *explain, const void *data, size_t len);
+
+/*
+ * Ends the log and returns {causes: [{id, summary, line, fix, ...}], lines, origin}, likeliest
+ * cause first: see docs/explain.md. It may be called again, with another `report`.
+ *
+ * `report` is the doctor's report on the machine that wrote the log, or NULL. Its findings decide
+ * between the causes that the log allows, and lend them their fixes.
+ */
+json_t *explain_finish(struct explain *explain, const json_t *report);

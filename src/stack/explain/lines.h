@@ -1,0 +1,37 @@
+/*
+ * Turns a log's bytes into what its programs said: lines without colour codes, control characters,
+ * frames, or prefixes such as times and ranks. A carriage return ends a line too.
+ */
+#pragma once
+
+#include "base/mem.h"
+
+/* Longer lines come in pieces. */
+enum { LINE_PIECE = 1024 };
+
+struct line {
+    const char *text;
+    size_t len;
+    uint64_t number; /* from 1, as an editor counts */
+    bool ends;       /* false if another piece follows */
+};
+
+/* Set the first two members and leave the rest zero. */
+struct lines {
+    void (*take)(void *context, const struct line *line);
+    void *context;
+
+    uint64_t ended; /* lines so far */
+    enum { ENCODING_UNKNOWN, ENCODING_BYTES, ENCODING_UTF16_LE, ENCODING_UTF16_BE } encoding;
+    unsigned char unit[2]; /* the start of the log, or of a UTF-16 code unit */
+    size_t unit_len;
+    enum { ESCAPE_NONE, ESCAPE_BEGUN, ESCAPE_CONTROL, ESCAPE_STRING } escape;
+    bool line_begun, piece_sent;
+    size_t len;
+    char piece[LINE_PIECE];
+};
+
+void lines_feed(struct lines *lines, const void *data, size_t len);
+
+/* Gives out a last line that has no line break. */
+void lines_finish(struct lines *lines);

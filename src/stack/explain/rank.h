@@ -1,0 +1,26 @@
+/* Weighs the signs in a log (data/log-signs.tsv), and orders their causes. */
+#pragma once
+
+#include "base/json.h"
+#include "stack/explain/scan.h"
+
+struct cause {
+    char *id;
+    double weight;                   /* from 0 to 1: how strongly the log alone points to it */
+    const struct sighting *sighting; /* its strongest sign */
+    const json_t *finding;           /* the doctor's, if that confirms it */
+};
+
+struct causes {
+    VEC(struct cause);
+};
+
+/*
+ * The causes worth telling, likeliest first; none if the log has only harmless signs. `findings`
+ * are the doctor's, or NULL. The result borrows from them and from `sightings`.
+ */
+void rank_causes(const struct sightings *sightings, const json_t *findings, struct causes *out);
+void causes_release(struct causes *causes);
+
+/* "confirmed", "likely" or "possible". */
+const char *cause_certainty(const struct cause *cause);

@@ -1,0 +1,334 @@
+/*
+ * Hundreds of regular expressions cannot each see every byte. So lines gather in a window, whose
+ * letters and digits are copied side by side; one pass over those finds the patterns' keys, and a
+ * pattern runs only on the lines around its key.
+ */
+#include "stack/explain/scan.h"
+
+#include <limits.h>
+
+#include "base/text.h"
+#include "known/table.h"
+#include "stack/explain/pattern.h"
+
+extern const struct known_table log_patterns_table;
+
+enum {
+    WINDOW = 32 * 1024,
+    REACH = 400, /* how far a match may extend beyond the line of its key */
+    SLOT_BITS = 15,
+    MEMO_BITS = 13,
+    TELLING_CHARS = 12,
+    TRIES_BEFORE_MEMO = 100,
+    SIGHTINGS_PER_PATTERN = 12,
+    QUOTE_BEFORE = 160,
+    LONGEST_QUOTE = 500,
+};
+
+struct entry {
+    struct pattern pattern;
+    const char *sign;
+    size_t tries, sightings;
+};
+
+struct key {
+    char *text;
+    size_t len;
+    size_t entry;
+    uint16_t next; /* in its slot: an index from 1, or 0 */
+};
+
+/* Where a line or piece begins in `text` and in `chars`. */
+struct mark {
+    size_t text_at, chars_at;
+    uint64_t number;
+    uint64_t shape; /* see shape_of; 0 until needed */
+};
+
+struct scan {
+    struct {
+        VEC(struct entry);
+    } entries;
+    struct {
+        VEC(struct key);
+    } keys;
+    uint16_t slots[1 << SLOT_BITS]; /* by the start of a key: an index from 1, or 0 */
+    char key_chars[UCHAR_MAX + 1];
+    uint64_t memo[1 << MEMO_BITS];
+
+    struct buf text, chars; /* the lines held, and their key characters */
+    struct {
+        VEC(struct mark);
+    } marks;         /* one for each line held, and one for their end */
+    size_t searched; /* the marks before this one are held only as context */
+    struct sightings sightings;
+};
+
+static uint64_t mix(uint64_t hash, uint64_t more)
+{
+    return (hash + more) * UINT64_C(0x9e3779b97f4a7c15);
+}
+
+/* Reads eight bytes, of which SHORTEST_KEY count. */
+static size_t slot_of(const char *key)
+{
+    static const unsigned char mask_bytes[8] = {0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
+    uint64_t word = 0, mask = 0;
+    memcpy(&word, key, sizeof word);
+    memcpy(&mask, mask_bytes, sizeof mask);
+    return (size_t)(mix(0, word & mask) >> (64 - SLOT_BITS));
+}
+
+static void add_key(struct scan *scan, const char *text)
+{
+    struct key key = {xstrdup(text), strlen(text), .entry = scan->entries.len - 1};
+    char start[sizeof(uint64_t)] = {0};
+    memcpy(start, text, SMALLER(key.len, sizeof start));
+    key.next = scan->slots[slot_of(start)];
+    VEC_PUSH(&scan->keys, key);
+    scan->slots[slot_of(start)] = (uint16_t)scan->keys.len;
+}
+
+static void add_entry(struct scan *scan, struct known_row row)
+{
+    const char *pattern = known_text(row, "pattern");
+    VEC_PUSH(&scan->entries, (struct entry){{pattern}, known_text(row, "sign")});
+    AUTO(strv_release) struct strv keys = {0};
+    pattern_keys(pattern, &keys);
+    VEC_EACH (key, &keys)
+        add_key(scan, *key);
+}
+
+struct scan *scan_new(void)
+{
+    struct scan *scan = xcalloc(1, sizeof *scan);
+    KNOWN_EACH (row, &log_patterns_table)
+        add_entry(scan, row);
+    for (size_t c = 0; c < ARRAY_LEN(scan->key_chars); c++)
+        scan->key_chars[c] = key_char((char)c);
+    VEC_PUSH(&scan->marks, (struct mark){0});
+    return scan;
+}
+
+void scan_free(struct scan *scan)
+{
+    if (!scan)
+        return;
+    VEC_EACH (entry, &scan->entries)
+        pattern_release(&entry->pattern);
+    VEC_EACH (key, &scan->keys)
+        free(key->text);
+    VEC_EACH (sighting, &scan->sightings) {
+        free(sighting->line);
+        strv_release(&sighting->details);
+    }
+    free(scan->entries.items);
+    free(scan->keys.items);
+    free(scan->sightings.items);
+    free(scan->marks.items);
+    buf_release(&scan->text);
+    buf_release(&scan->chars);
+    free(scan);
+}
+
+/* A hash of a line's letters, which lines that differ only in their numbers share. */
+static uint64_t shape_of(const struct scan *scan, struct mark *mark)
+{
+    if (!mark->shape)
+        for (size_t at = mark->chars_at; at < mark[1].chars_at; at++)
+            if (scan->chars.data[at] >= 'a')
+                mark->shape = mix(mark->shape, (uint64_t)scan->chars.data[at]);
+    return mark->shape;
+}
+
+/*
+ * Keeps a log fast that says one thing a million times: a key that comes often is tried once for
+ * each shape of line. The numbers right after the key do count, as they tell one Xid from another.
+ */
+static bool is_worth_trying(struct scan *scan, const struct key *key, size_t at, struct mark *mark)
+{
+    struct entry *entry = &scan->entries.items[key->entry];
+    if (entry->sightings == SIGHTINGS_PER_PATTERN)
+        return false;
+    if (++entry->tries < TRIES_BEFORE_MEMO)
+        return true;
+    uint64_t tried = mix(shape_of(scan, mark), key->entry);
+    size_t end = SMALLER(at + key->len + TELLING_CHARS, mark[1].chars_at);
+    for (at += key->len; at < end; at++)
+        tried = mix(tried, (uint64_t)scan->chars.data[at]);
+
+    uint64_t *memo = &scan->memo[tried >> (64 - MEMO_BITS)];
+    bool is_new = *memo != tried;
+    *memo = tried;
+    return is_new;
+}
+
+static bool was_sighted(const struct scan *scan, const char *sign, const struct strv *details)
+{
+    VEC_EACH (sighting, &scan->sightings) {
+        bool same = streq(sighting->sign, sign) && sighting->details.len == details->len;
+        VEC_EACH (detail, details)
+            same = same && strv_has(&sighting->details, *detail);
+        if (same)
+            return true;
+    }
+    return false;
+}
+
+static bool is_inside_character(char c)
+{
+    return (c & 0xc0) == 0x80;
+}
+
+/* The lines of a match as one, cut short where they are long. */
+static char *quote(const char *text, size_t len, struct span match)
+{
+    size_t start = match.start, end = match.end - 1;
+    while (start > 0 && text[start - 1] != '\n' && match.start - start < QUOTE_BEFORE)
+        start--;
+    while (end < len && text[end] != '\n')
+        end++;
+    end = SMALLER(end, start + LONGEST_QUOTE);
+    while (start < end && is_inside_character(text[start]))
+        start++;
+    while (end > start && end < len && is_inside_character(text[end]))
+        end--;
+
+    char *line = xstrndup(text + start, end - start);
+    for (char *line_break = NULL; (line_break = strchr(line, '\n'));)
+        *line_break = ' ';
+    return line;
+}
+
+static bool try_text(struct scan *scan, struct entry *entry, const char *text, size_t len,
+                     struct span line, uint64_t number)
+{
+    AUTO(strv_release) struct strv details = {0};
+    struct span match;
+    if (!pattern_find(&entry->pattern, text, len, line, &match, &details))
+        return false;
+    if (!was_sighted(scan, entry->sign, &details)) {
+        entry->sightings++;
+        struct sighting sighting = {entry->sign, quote(text, len, match), number,
+                                    TAKE_STRUCT(details)};
+        VEC_PUSH(&scan->sightings, sighting);
+    }
+    return true;
+}
+
+/* Appends text without its line breaks, and returns the length so far. */
+static size_t add_joined(struct buf *joined, const char *text, size_t start, size_t end)
+{
+    for (size_t at = start; at < end; at++)
+        if (text[at] != '\n')
+            buf_addc(joined, text[at]);
+    return joined->len;
+}
+
+static void try_entry(struct scan *scan, struct entry *entry, const struct mark *mark)
+{
+    /* Whole lines, so that "^" and "$" hold only where lines begin and end. */
+    const struct mark *first = mark, *after = mark + 1;
+    while (first > scan->marks.items && mark->text_at - first->text_at < REACH)
+        first--;
+    while (after->text_at < scan->text.len && after->text_at - mark[1].text_at < REACH)
+        after++;
+    const char *text = scan->text.data + first->text_at;
+    size_t len = after->text_at - first->text_at;
+    struct span line = {mark->text_at - first->text_at, mark[1].text_at - first->text_at};
+    if (try_text(scan, entry, text, len, line, mark->number))
+        return;
+
+    /* A terminal wraps lines in the middle of a word. */
+    AUTO(buf_release) struct buf joined = {0};
+    struct span in_joined = {.start = add_joined(&joined, text, 0, line.start)};
+    in_joined.end = add_joined(&joined, text, line.start, line.end);
+    add_joined(&joined, text, line.end, len);
+    try_text(scan, entry, buf_str(&joined), joined.len, in_joined, mark->number);
+}
+
+static void try_slot(struct scan *scan, size_t slot, size_t at, struct mark *mark)
+{
+    for (size_t index = scan->slots[slot]; index; index = scan->keys.items[index - 1].next) {
+        const struct key *key = &scan->keys.items[index - 1];
+        if (key->len > scan->chars.len - at ||
+            memcmp(scan->chars.data + at, key->text, key->len) != 0)
+            continue;
+        if (is_worth_trying(scan, key, at, mark))
+            try_entry(scan, &scan->entries.items[key->entry], mark);
+    }
+}
+
+/* Searches the lines up to the mark `until`. */
+static void search(struct scan *scan, size_t until)
+{
+    memset(buf_room(&scan->chars, sizeof(uint64_t)), 0, sizeof(uint64_t));
+    const char *chars = scan->chars.data;
+    struct mark *mark = &scan->marks.items[scan->searched];
+    for (size_t at = mark->chars_at, end = scan->marks.items[until].chars_at; at < end; at++) {
+        size_t slot = slot_of(chars + at);
+        if (__builtin_expect(!scan->slots[slot], 1))
+            continue;
+        while (mark[1].chars_at <= at)
+            mark++;
+        try_slot(scan, slot, at, mark);
+    }
+    scan->searched = until;
+}
+
+/* The last mark that is at least REACH before the given one. */
+static size_t mark_in_reach(const struct scan *scan, size_t from)
+{
+    size_t index = from;
+    while (index > 0 && scan->marks.items[from].text_at - scan->marks.items[index].text_at < REACH)
+        index--;
+    return index;
+}
+
+/* Searches all but the lines whose sequel is yet to come, and drops what is out of their reach. */
+static void slide(struct scan *scan)
+{
+    search(scan, mark_in_reach(scan, scan->marks.len - 1));
+    size_t dropped = mark_in_reach(scan, scan->searched);
+    struct mark first = scan->marks.items[dropped];
+    buf_consume(&scan->text, first.text_at);
+    buf_consume(&scan->chars, first.chars_at);
+    scan->searched -= dropped;
+    scan->marks.len -= dropped;
+    memmove(scan->marks.items, scan->marks.items + dropped, scan->marks.len * sizeof first);
+    VEC_EACH (mark, &scan->marks) {
+        mark->text_at -= first.text_at;
+        mark->chars_at -= first.chars_at;
+    }
+}
+
+static void add_chars(struct scan *scan, const char *text, size_t len)
+{
+    /* Without a branch, which text would mispredict at every word. */
+    char *chars = buf_room(&scan->chars, len);
+    size_t count = 0;
+    for (size_t i = 0; i < len; i++) {
+        char c = scan->key_chars[(unsigned char)text[i]];
+        chars[count] = c;
+        count += c != 0;
+    }
+    buf_set_len(&scan->chars, scan->chars.len + count);
+}
+
+void scan_add(struct scan *scan, const struct line *line)
+{
+    buf_add(&scan->text, line->text, line->len);
+    if (line->ends)
+        buf_addc(&scan->text, '\n');
+    add_chars(scan, line->text, line->len);
+    scan->marks.items[scan->marks.len - 1].number = line->number;
+    VEC_PUSH(&scan->marks, (struct mark){scan->text.len, scan->chars.len});
+    if (scan->text.len >= WINDOW)
+        slide(scan);
+}
+
+const struct sightings *scan_finish(struct scan *scan)
+{
+    search(scan, scan->marks.len - 1);
+    return &scan->sightings;
+}

@@ -1,0 +1,31 @@
+/* Finds the messages of data/log-patterns.tsv in a stream of lines. */
+#pragma once
+
+#include "base/strv.h"
+#include "stack/explain/lines.h"
+
+/* The fewest characters that a pattern's key may have. */
+enum { SHORTEST_KEY = 6 };
+
+/* A known message, where it first came with these details. */
+struct sighting {
+    const char *sign; /* what it means; several wordings share one */
+    char *line;
+    uint64_t line_number;
+    struct strv details; /* NAME=VALUE */
+};
+
+/* In the order of the log. Each pattern adds a few at most. */
+struct sightings {
+    VEC(struct sighting);
+};
+
+struct scan;
+
+NONNULL_RESULT struct scan *scan_new(void);
+void scan_free(struct scan *scan);
+
+void scan_add(struct scan *scan, const struct line *line);
+
+/* Searches the lines that are still held. The result is borrowed. */
+const struct sightings *scan_finish(struct scan *scan);
