@@ -48,7 +48,7 @@ def write_log(path: Path, megabytes: int, block: str) -> Path:
 
 
 def causes(log: Path | None, text: str | None = None) -> list[str]:
-    command = [str(GPURIG), "explain", "--json", str(log or "-")]
+    command = [str(GPURIG), "explain", "--json", "--no-doctor", str(log or "-")]
     said = subprocess.run(command, input=text, capture_output=True, text=True, check=False).stdout
     return [cause["id"] for cause in json.loads(said)["causes"]]
 

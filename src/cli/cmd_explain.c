@@ -109,7 +109,25 @@ static void print_result(const json_t *result)
     }
     if (streq(json_get_text(json_array_get(causes, 0), "certainty"), "possible"))
         puts(
-            "\nThe log does not settle the cause. Run 'gpurig doctor' on the machine that wrote it.");
+            json_get_bool(result, "doctor")
+                ? "\nNeither the log nor this machine's files settle it. Try 'gpurig doctor --live'."
+                : "\nThe log alone does not settle it. Run 'gpurig doctor' where it was written.");
+}
+
+static struct error *judge(struct explain *explain, const struct call *call, json_t **out)
+{
+    struct doctor_options machine = {
+        .root = call_value(call, "root"),
+        .python = call_value(call, "python"),
+    };
+    bool is_named = machine.root || machine.python;
+    if (!call_flag(call, "no-doctor"))
+        return explain_consult(explain, is_named ? &machine : NULL, out);
+    if (is_named)
+        return error_hint(error_new(ERR_USAGE, "--root and --python are for the doctor"),
+                          "leave them out, or leave out --no-doctor");
+    *out = explain_finish(explain, NULL);
+    return NULL;
 }
 
 static struct error *run_explain(struct call *call)
@@ -118,7 +136,8 @@ static struct error *run_explain(struct call *call)
     /* Status 1 says that a cause was found, so a log that cannot be read must not give it. */
     TRY(error_as(read_log(explain, call_arg(call, 0)), ERR_USAGE));
 
-    AUTO(json_freep) json_t *result = explain_finish(explain, NULL);
+    AUTO(json_freep) json_t *result = NULL;
+    TRY(error_as(judge(explain, call, &result), ERR_USAGE));
     if (call_flag(call, "json"))
         json_print(result);
     else
@@ -137,6 +156,11 @@ const struct verb verb_explain = {
     .max_args = 1,
     .options =
         (const struct option_row[]){
+            {"python", 0, "PATH",
+             "the log is from this machine, and this interpreter or environment"},
+            {"root", 0, "DIR",
+             "the log is from the machine on this mounted disk or unpacked image"},
+            {"no-doctor", 0, NULL, "judge by the log alone, without examining any machine"},
             OPTION_JSON,
             {0},
         },

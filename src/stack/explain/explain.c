@@ -84,6 +84,7 @@ json_t *explain_finish(struct explain *explain, const json_t *report)
         json_array_append_new(list, cause_to_json(cause, sightings));
     json_object_set_new(json, "causes", list);
     json_set_int(json, "lines", (int64_t)explain->lines.ended);
+    json_set_bool(json, "doctor", report != NULL);
     json_object_set_new(json, "origin", origin_to_json(sightings));
     return json;
 }

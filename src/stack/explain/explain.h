@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "base/json.h"
+#include "stack/doctor/doctor.h"
 
 struct explain;
 
@@ -21,10 +21,17 @@ static inline void explain_freep(struct explain **explain)
 void explain_feed(struct explain *explain, const void *data, size_t len);
 
 /*
- * Ends the log and returns {causes: [{id, summary, line, fix, ...}], lines, origin}, likeliest
- * cause first: see docs/explain.md. It may be called again, with another `report`.
+ * Ends the log and returns {causes: [{id, summary, line, fix, ...}], lines, origin, doctor},
+ * likeliest cause first: see docs/explain.md. It may be called again, with another `report`.
  *
  * `report` is the doctor's report on the machine that wrote the log, or NULL. Its findings decide
  * between the causes that the log allows, and lend them their fixes.
  */
 json_t *explain_finish(struct explain *explain, const json_t *report);
+
+/*
+ * explain_finish, with a report that it gets itself. `machine` says where the log was written. If
+ * that is NULL, this machine is examined only if the log seems to be from here.
+ */
+MUST_USE struct error *explain_consult(struct explain *explain,
+                                       const struct doctor_options *machine, json_t **out);

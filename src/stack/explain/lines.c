@@ -4,6 +4,8 @@
 
 enum { ESCAPE = 0x1b, BELL = 0x07, LONGEST_TAG = 64 };
 
+#define UTF8_MARK "\xef\xbb\xbf"
+
 static bool is_digit(char c)
 {
     return c >= '0' && c <= '9';
@@ -63,7 +65,7 @@ static const char *skip_one_prefix(const char *at, const char *end)
 {
     if (*at == ' ' || *at == '|' || *at == '>')
         return at + 1;
-    if (end - at >= 3 && is_frame(at))
+    if (end - at >= 3 && (is_frame(at) || memcmp(at, UTF8_MARK, 3) == 0))
         return at + 3;
     if (*at == '[' || *at == '(')
         return skip_tag(at, end);

@@ -1,5 +1,6 @@
 sources += files(
   'advice.c',
+  'consult.c',
   'details.c',
   'explain.c',
   'lines.c',
