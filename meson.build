@@ -36,6 +36,10 @@ if get_option('prefer_static')
   add_project_arguments('-ffunction-sections', '-fdata-sections', language: 'c')
   # glibc warns of each function that would load a shared library; none may get in.
   link_args += ['-static-pie', '-Wl,--gc-sections', '-Wl,--fatal-warnings']
+  # Packed relocations shorten start-up, where the glibc linked in can read them.
+  if cc.has_header_symbol('elf.h', 'DT_RELR')
+    link_args += cc.get_supported_link_arguments('-Wl,-z,pack-relative-relocs')
+  endif
   main += files('src/base/static.c')
   foreach name : [
     'dlopen',

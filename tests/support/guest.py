@@ -17,7 +17,7 @@ from support.disk import Disk
 from support.network import Network, make_key
 from support.runner import Gpurig, wait_until
 from support.system import Namespaces, run
-from support.wheelhouse import WHEELHOUSE, stock
+from support.wheelhouse import WHEELHOUSE, stock_basics
 
 # nspawn wants a cgroup of its own in whichever of these trees the machine has.
 _CGROUP_TREES = ("/sys/fs/cgroup", "/sys/fs/cgroup/unified", "/sys/fs/cgroup/systemd")
@@ -39,7 +39,7 @@ class Guest:
 
     def __init__(self, network: Network, base: Path) -> None:
         lower = image.guest_image()
-        stock("uv")
+        stock_basics()
         self.network = network
         self._dir = Path(tempfile.mkdtemp(prefix="guest-", dir=base))
         self._root = self._dir / "root"

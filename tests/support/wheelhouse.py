@@ -7,7 +7,7 @@ from pathlib import Path
 
 from support.cache import CACHE, digest, locked
 from support.image import PYTHON_VERSION
-from support.runner import Gpurig
+from support.runner import ROOT, Gpurig
 from support.system import run
 
 WHEELHOUSE = CACHE / "wheelhouse"
@@ -35,6 +35,19 @@ def stock(*requirements: str | Path) -> None:
         run("chmod", "-R", "a+rX", WHEELHOUSE)
 
 
+def stock_basics() -> None:
+    """What gpurig itself installs."""
+    stock("uv", "pip")
+
+
+def stock_example(name: str) -> None:
+    """What examples/NAME needs on a machine with no GPU."""
+    requirements = ROOT / "examples" / name / "requirements.txt"
+    # gpurig picks versions by a framework's usual name, and then installs its CPU build.
+    cpu_builds = re.findall(r"^tensorflow(?![-\w])([^\s#]*)", requirements.read_text(), re.M)
+    stock(requirements, *(f"tensorflow-cpu{versions}" for versions in cpu_builds))
+
+
 def _write_index() -> None:
     links = defaultdict(list)
     for wheel in sorted((WHEELHOUSE / "wheels").glob("*.whl")):
@@ -51,10 +64,11 @@ class Wheelhouse:
     """Makes the folder the client's only index. It always holds uv, and every guest uses it too."""
 
     def __init__(self, client: Gpurig) -> None:
-        stock("uv")
+        stock_basics()
         for name in [name for name in client.env if name.startswith(("PIP_", "UV_"))]:
             del client.env[name]
         index = (WHEELHOUSE / "simple").as_uri()
         client.env.update(PIP_INDEX_URL=index, UV_DEFAULT_INDEX=index)
 
     add = staticmethod(stock)
+    add_example = staticmethod(stock_example)
