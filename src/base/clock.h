@@ -1,4 +1,4 @@
-/* Time, always in milliseconds. */
+/* Time, in milliseconds unless a name says otherwise. */
 #pragma once
 
 #include <stdint.h>
@@ -13,6 +13,9 @@ int64_t clock_wall_ms(void);
 
 /* Since some moment, never set back: for waiting. */
 int64_t clock_steady_ms(void);
+
+/* The processor time that the calling thread has used, in microseconds. */
+int64_t clock_thread_cpu_us(void);
 
 /* What is left until a steady time, as poll() wants it: never negative. */
 int clock_ms_until(int64_t steady_ms);

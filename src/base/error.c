@@ -75,6 +75,15 @@ struct error *error_errno(const char *format, ...)
     return make(kind, message, make(kind, reason, NULL));
 }
 
+struct error *error_too_new(const char *what, int64_t format, int known)
+{
+    struct error *err =
+        error_new(ERR_TOO_NEW, "the %s has format %lld, and this gpurig knows formats up to %d",
+                  what, (long long)format, known);
+    err->hint = xstrdup("a newer gpurig wrote it; upgrade this one");
+    return err;
+}
+
 struct error *error_wrap(struct error *err, const char *format, ...)
 {
     if (!err)

@@ -30,6 +30,9 @@ NONNULL_RESULT PRINTF(2, 3) struct error *error_new(enum error_kind kind, const 
 /* Says what was attempted, with errno as its cause and the source of its kind. */
 NONNULL_RESULT PRINTF(1, 2) struct error *error_errno(const char *format, ...);
 
+/* Refuses something stored in a format later than the one we know. */
+NONNULL_RESULT struct error *error_too_new(const char *what, int64_t format, int known);
+
 /* These take `err` over and return it enriched. They pass NULL through. */
 MUST_USE PRINTF(2, 3) struct error *error_wrap(struct error *err, const char *format, ...);
 MUST_USE PRINTF(2, 3) struct error *error_hint(struct error *err, const char *format, ...);

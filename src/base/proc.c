@@ -68,6 +68,17 @@ struct error *proc_spawn(const struct proc *proc, const int fds[], size_t count,
     return code ? error_errno("cannot start '%s'", argv[0]) : NULL;
 }
 
+struct error *proc_become(const char *const argv[], const char *const env[])
+{
+    signal(SIGPIPE, SIG_DFL);
+    char **ours = environ;
+    if (env)
+        environ = (char **)env;
+    execvp(argv[0], (char *const *)argv);
+    environ = ours;
+    return error_errno("cannot start '%s'", argv[0]);
+}
+
 int proc_status(int wait_status)
 {
     return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);

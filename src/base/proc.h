@@ -34,6 +34,9 @@ void proc_result_release(struct proc_result *result);
 MUST_USE struct error *proc_spawn(const struct proc *proc, const int fds[], size_t count,
                                   pid_t *out);
 
+/* Replaces this process with a program. Returns only if that fails. `env` may be NULL. */
+NONNULL_RESULT struct error *proc_become(const char *const argv[], const char *const env[]);
+
 /* Waits for a child, and returns its status as a shell gives it. */
 int proc_wait(pid_t pid);
 int proc_status(int wait_status);

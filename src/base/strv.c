@@ -110,6 +110,27 @@ void strv_set(struct strv *list, const char *name, const char *value)
     }
 }
 
+void strv_set_all(struct strv *list, const struct strv *pairs)
+{
+    VEC_EACH (pair, pairs) {
+        const char *equals = strchr(*pair, '=');
+        AUTO(freep) char *name = xstrndup(*pair, strcspn(*pair, "="));
+        strv_set(list, name, equals ? equals + 1 : NULL);
+    }
+}
+
+void strv_pack(const struct strv *list, struct buf *out)
+{
+    VEC_EACH (text, list)
+        buf_add(out, *text, strlen(*text) + 1);
+}
+
+void strv_unpack(struct strv *list, const struct buf *packed)
+{
+    for (size_t at = 0; at < packed->len; at += strlen(packed->data + at) + 1)
+        strv_add(list, packed->data + at);
+}
+
 void strv_release(struct strv *list)
 {
     for (size_t i = 0; i < list->len; i++)

@@ -31,6 +31,14 @@ bool strv_has_sorted(const struct strv *list, const char *text);
 const char *strv_get(const struct strv *list, const char *name);
 void strv_set(struct strv *list, const char *name, const char *value);
 
+/* Appends each string with its NUL, and the reverse. */
+struct buf;
+void strv_pack(const struct strv *list, struct buf *out);
+void strv_unpack(struct strv *list, const struct buf *packed);
+
+/* Sets each NAME=VALUE of `pairs` in `list`. */
+void strv_set_all(struct strv *list, const struct strv *pairs);
+
 void strv_release(struct strv *list);
 
 /* Releases a list that held secrets. */

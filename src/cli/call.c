@@ -1,4 +1,5 @@
 #include "base/text.h"
+#include "cli/term.h"
 #include "cli/verb.h"
 
 static const struct option_row *find_option(const struct verb *verb, const char *name, char letter)
@@ -115,4 +116,16 @@ void call_values(const struct call *call, const char *name, struct strv *out)
 const char *call_arg(const struct call *call, size_t index)
 {
     return index < call->args.len ? call->args.items[index] : NULL;
+}
+
+void call_report(struct call *call, struct error *err)
+{
+    if (!err)
+        return;
+    term_error(err);
+    if (err->kind == ERR_USAGE)
+        call->status = EXIT_USAGE;
+    else if (!call->status)
+        call->status = EXIT_PROBLEM;
+    error_free(err);
 }

@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "cli/diagnosis.h"
+#include "cli/session.h"
 #include "cli/term.h"
 #include "cli/verb.h"
 #include "stack/doctor/doctor.h"
@@ -14,7 +15,15 @@ static struct error *get_report(const struct call *call, json_t **out)
         .stack = strv_argv(&stack),
         .live = call_flag(call, "live"),
     };
-    return doctor_examine(&options, out);
+    AUTO(target_freep) struct target *target = NULL;
+    TRY(session_reach_other(call_value(call, "on"), &target));
+    if (!target)
+        return doctor_examine(&options, out);
+
+    AUTO(json_freep) json_t *request = doctor_options_to_json(&options), *answer = NULL;
+    TRY(target->ops->ask(target, "doctor", request, &answer));
+    *out = json_incref(json_object_get(answer, "report"));
+    return NULL;
 }
 
 static struct error *cmd_doctor(struct call *call)
@@ -42,6 +51,7 @@ static struct error *cmd_doctor(struct call *call)
 }
 
 static const struct option_row options[] = {
+    OPTION_ON,
     {"python", 0, "PATH", "this interpreter or environment, not the active one"},
     {"stack", 0, "PACKAGE", "check something that is not installed yet; may be repeated"},
     {"live", 0, NULL, "also compute on each GPU in each framework"},
@@ -51,7 +61,7 @@ static const struct option_row options[] = {
     {0},
 };
 
-const struct verb doctor_verb = {
+const struct verb verb_doctor = {
     .name = "doctor",
     .usage = "",
     .summary = "Say why the GPU is or is not used",

@@ -3,6 +3,7 @@
 #include "base/units.h"
 #include "cli/gpu_view.h"
 #include "cli/screen.h"
+#include "cli/session.h"
 #include "cli/term.h"
 #include "cli/verb.h"
 
@@ -11,13 +12,21 @@ enum { SHORTEST_INTERVAL_MS = 100 };
 struct top {
     bool json;
     int64_t interval_ms;
+    struct target *target; /* NULL: this machine */
 };
 
 /* The one source of samples. */
-static struct error *take_sample(UNUSED struct top *top, struct gpus *out)
+static struct error *take_sample(struct top *top, struct gpus *out)
 {
-    TRY(gpus_sample(out));
-    gpus_find_owners(out);
+    if (!top->target) {
+        TRY(gpus_sample(out));
+        gpus_find_owners(out);
+        return NULL;
+    }
+    AUTO(json_freep) json_t *answer = NULL;
+    TRY(top->target->ops->reach(top->target));
+    TRY(top->target->ops->ask(top->target, "gpus", NULL, &answer));
+    gpus_from_json(json_object_get(answer, "gpus"), out);
     return NULL;
 }
 
@@ -104,6 +113,9 @@ static struct error *run_top(struct call *call)
         return error_hint(error_new(ERR_USAGE, "--interval %s is too short", interval),
                           "give 0.1s or more");
 
+    AUTO(target_freep) struct target *target = NULL;
+    TRY(session_reach_other(call_value(call, "on"), &target));
+    top.target = target;
     if (call_flag(call, "once"))
         return print_sample(&top, false);
     if (!top.json && screen_available())
@@ -119,6 +131,7 @@ const struct verb verb_top = {
                 "gpurig top --json --interval 10s >> gpus.jsonl",
     .options =
         (const struct option_row[]){
+            OPTION_ON,
             {"once", 0, NULL, "print one sample, even on a terminal"},
             {"interval", 0, "TIME", "between samples (1s); off a terminal, go on printing them"},
             OPTION_JSON,

@@ -50,14 +50,7 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
 
     AUTO(call_release) struct call call = {0};
-    AUTO(error_freep) struct error *err = dispatch(&call, (const char *const *)argv + (argc > 0));
-    if (!err)
-        err = term_flush();
-    if (!err)
-        return call.status;
-
-    term_error(err);
-    if (err->kind == ERR_USAGE)
-        return EXIT_USAGE;
-    return call.status ? call.status : EXIT_PROBLEM;
+    struct error *err = dispatch(&call, (const char *const *)argv + (argc > 0));
+    call_report(&call, err ? err : term_flush());
+    return call.status;
 }

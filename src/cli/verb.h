@@ -27,6 +27,18 @@ struct option_row {
     {                                                               \
         "on", 0, "TARGET", "where: local (the default) or ssh/HOST" \
     }
+#define OPTION_OUT                                                               \
+    {                                                                            \
+        "out", 'o', "DIR", "where the job's files go; by default gpurig-out/JOB" \
+    }
+#define OPTION_SECRET                                                                    \
+    {                                                                                    \
+        "secret", 0, "NAME[=VALUE]", "set a variable that stays out of logs and records" \
+    }
+#define OPTION_DETACH                                           \
+    {                                                           \
+        "detach", 'd', NULL, "return once the job is under way" \
+    }
 #define OPTION_YES                                       \
     {                                                    \
         "yes", 'y', NULL, "answer yes to every question" \
@@ -77,6 +89,9 @@ void call_values(const struct call *call, const char *name, struct strv *out);
 
 /* A positional argument, or NULL. */
 const char *call_arg(const struct call *call, size_t index);
+
+/* Prints an error, if there is one, and sets the exit status by it. Takes `err` over. */
+void call_report(struct call *call, struct error *err);
 
 void help_overview(void);
 void help_verb(const struct verb *verb);

@@ -1,16 +1,11 @@
 #include "cli/verb.h"
 
-/* clang-format off */
-extern const struct verb doctor_verb;
-extern const struct verb verb_init;
-extern const struct verb verb_explain;
-extern const struct verb verb_top;
+extern const struct verb verb_init, verb_run, verb_ps, verb_logs, verb_pull, verb_ssh, verb_stop,
+    verb_resume, verb_cancel, verb_limit, verb_rm, verb_doctor, verb_explain, verb_top, verb_agent;
 
+/* In the order of the help. */
 const struct verb *const verbs[] = {
-    &doctor_verb,
-    &verb_init,
-    &verb_explain,
-    &verb_top,
-    NULL,
+    &verb_init,    &verb_run,    &verb_ps,     &verb_logs,  &verb_pull, &verb_ssh,
+    &verb_stop,    &verb_resume, &verb_cancel, &verb_limit, &verb_rm,   &verb_doctor,
+    &verb_explain, &verb_top,    &verb_agent,  NULL,
 };
-/* clang-format on */

@@ -1,5 +1,6 @@
 sources += files(
   'draft.c',
+  'event.c',
   'file/check.c',
   'file/decode.c',
   'file/dotenv.c',
@@ -17,6 +18,8 @@ sources += files(
   'file/values.c',
   'file/variables.c',
   'load.c',
+  'record.c',
+  'record_json.c',
   'spec.c',
   'spec_json.c',
   'survey.c',

@@ -1,2 +1,16 @@
 sources += files(
+  'deliver.c',
+  'folder.c',
+  'index.c',
+  'inputs.c',
+  'job.c',
+  'linked.c',
+  'manifest.c',
+  'manifest_format.c',
+  'objects.c',
+  'parcel.c',
+  'patterns.c',
+  'scan.c',
+  'store.c',
+  'unpack.c',
 )

@@ -1,2 +1,9 @@
 sources += files(
+  'agent_file.c',
+  'fit.c',
+  'local.c',
+  'server.c',
+  'ssh.c',
+  'ssh_error.c',
+  'target.c',
 )

@@ -1,2 +1,4 @@
 sources += files(
+  'reconcile.c',
+  'watch.c',
 )

@@ -1,2 +1,4 @@
 sources += files(
+  'frame.c',
+  'link.c',
 )

@@ -20,4 +20,5 @@ sources += files(
   'settings.c',
   'toolkits.c',
   'visible.c',
+  'size.c',
 )

@@ -1,0 +1,17 @@
+/* The ways in which this executable is started as an agent: see cli/cmd_agent.c. */
+#pragma once
+
+#include "base/error.h"
+
+/* Answers frames on standard input and output until the input ends. */
+MUST_USE struct error *agent_serve(void);
+
+/* Runs one attempt. Whoever starts it passes the job's lock, held, as AGENT_LOCK_FD. */
+enum { AGENT_LOCK_FD = 3 };
+MUST_USE struct error *agent_attempt(const char *id, int attempt);
+
+/* Takes the steps that are due for a job of this machine, as after a reboot. */
+MUST_USE struct error *agent_watch(const char *id);
+
+/* Becomes a shell or a command in the job's folder. See server_shell_words. */
+MUST_USE struct error *agent_shell(const char *id, const char *const words[], size_t count);

@@ -1,0 +1,168 @@
+#include "agent/autostart.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "agent/workspace.h"
+#include "base/dirs.h"
+#include "base/file.h"
+#include "base/proc.h"
+#include "base/text.h"
+
+/* The script that is run at boot. While it is there, something may have been installed. */
+#define REVIVE "revive.sh"
+
+enum { TOOL_TIMEOUT_MS = 10000 };
+
+static struct error *write_revive(const char *id, const char *path)
+{
+    AUTO(buf_release) struct buf text = {0};
+    const char *const places[] = {"HOME", "GPURIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME"};
+    for (size_t i = 0; i < ARRAY_LEN(places); i++) {
+        const char *value = getenv(places[i]);
+        buf_addf(&text, "export %s=", places[i]);
+        shell_quote(&text, value ? value : "");
+        buf_addc(&text, '\n');
+    }
+    AUTO(freep) char *agent = workspace_path(id, "agent");
+    AUTO(freep) char *line = shell_line(WORDS("exec", agent, "agent", "watch", id));
+    buf_addf(&text, "%s\n", line);
+    return file_replace(path, text.data, text.len, 0600);
+}
+
+static bool succeeds(const char *const argv[], const struct buf *input)
+{
+    AUTO(proc_result_release) struct proc_result result = {0};
+    struct proc proc = {.argv = argv, .input = input, .timeout_ms = TOOL_TIMEOUT_MS};
+    return !error_failed(proc_run(&proc, &result)) && result.status == 0;
+}
+
+/* The folder is the one that the user's manager reads, whatever our own variables say. */
+static char *unit_path(const char *id, const char *below)
+{
+    return xasprintf("%s/.config/systemd/user/%sgpurig-%s.service", dirs_home(), below, id);
+}
+
+/* Only for a user who lingers does systemd start units at boot. */
+static bool lingers(void)
+{
+    const char *user = getenv("USER");
+    AUTO(freep) char *mark = xasprintf("/var/lib/systemd/linger/%s", user ? user : "?");
+    return dir_exists("/run/systemd/system") && file_exists(mark);
+}
+
+static bool start_lingering(void)
+{
+    AUTO(freep) char *uid = xasprintf("%u", (unsigned)geteuid());
+    if (!dir_exists("/run/systemd/system") ||
+        !succeeds(WORDS("loginctl", "--no-ask-password", "enable-linger", uid), NULL))
+        return false;
+    error_free(dir_sync("/var/lib/systemd/linger"));
+    return true;
+}
+
+static struct error *install_unit(const char *id, const char *revive)
+{
+    AUTO(buf_release) struct buf unit = {0};
+    buf_addf(
+        &unit,
+        "[Unit]\nDescription=gpurig job %s, after a reboot\n\n[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/bin/sh \"",
+        id);
+    for (const char *p = revive; *p; p++) {
+        if (strchr("%$\\\"", *p))
+            buf_addc(&unit, *p == '"' ? '\\' : *p);
+        buf_addc(&unit, *p);
+    }
+    buf_adds(&unit, "\"\n");
+
+    AUTO(freep) char *path = unit_path(id, ""), *wanted = unit_path(id, "default.target.wants/");
+    AUTO(freep) char *wants = path_parent(wanted);
+    TRY(dir_make(wants, 0700));
+    TRY(file_replace(path, unit.data, unit.len, 0600));
+    if (symlink(path, wanted) < 0 && errno != EEXIST)
+        return error_errno("cannot write '%s'", wanted);
+    return dir_sync(wants);
+}
+
+static bool cron_runs(void)
+{
+    return file_exists("/run/crond.pid") || file_exists("/run/cron.pid");
+}
+
+/* False unless the table was read or is known to be empty: writing over it would lose entries. */
+static bool read_crontab(struct buf *out)
+{
+    AUTO(strv_release) struct strv env = {0};
+    strv_add_all(&env, proc_environment());
+    strv_set(&env, "LC_ALL", "C");
+    AUTO(proc_result_release) struct proc_result result = {0};
+    struct proc list = {
+        .argv = WORDS("crontab", "-l"), .env = strv_argv(&env), .timeout_ms = TOOL_TIMEOUT_MS};
+    if (error_failed(proc_run(&list, &result)))
+        return false;
+    *out = TAKE_STRUCT(result.out);
+    return result.status == 0 || strstr(buf_str(&result.err), "no crontab");
+}
+
+/* Takes the job's line out of the user's crontab, and puts `command` in unless it is NULL. */
+static bool edit_crontab(const char *id, const char *command)
+{
+    AUTO(freep) char *lock_path = dirs_data("crontab.lock"), *mark = xasprintf(" # gpurig %s", id);
+    AUTO(closep) int lock = -1;
+    AUTO(buf_release) struct buf old = {0}, new = {0};
+    if (error_failed(file_lock(lock_path, true, &lock)) || !read_crontab(&old))
+        return false;
+
+    for (const char *rest = buf_str(&old); *rest;) {
+        AUTO(freep) char *line = xstrndup(rest, strcspn(rest, "\n"));
+        if (!ends_with(line, mark))
+            buf_addf(&new, "%s\n", line);
+        rest += strlen(line);
+        rest += *rest != '\0';
+    }
+    if (command)
+        buf_addf(&new, "@reboot %s%s\n", command, mark);
+    return streq(buf_str(&old), buf_str(&new)) || succeeds(WORDS("crontab", "-"), &new);
+}
+
+static bool install_in_cron(const char *id, const char *revive)
+{
+    /* Cron reads "%" as a line break. */
+    AUTO(freep) char *command = shell_line(WORDS("/bin/sh", revive));
+    if (!cron_runs() || strchr(command, '%') || !edit_crontab(id, command))
+        return false;
+    /* crontab does not sync, and its folder is not ours to open. */
+    AUTO(closep) int spool = -1;
+    if (!error_failed(file_open("/var/spool", O_RDONLY, 0, &spool)))
+        syncfs(spool);
+    return true;
+}
+
+struct error *autostart_install(const char *id)
+{
+    if (streq(getenv("GPURIG_AUTOSTART"), "0"))
+        return NULL;
+    AUTO(freep) char *revive = workspace_path(id, REVIVE);
+    if (!strchr(revive, '\n')) {
+        TRY(write_revive(id, revive));
+        if (!lingers() && install_in_cron(id, revive))
+            return NULL;
+        if (lingers() || start_lingering())
+            return install_unit(id, revive);
+        unlink(revive);
+    }
+    return error_new(ERR_DENIED, "neither cron nor systemd can be used here");
+}
+
+void autostart_remove(const char *id)
+{
+    AUTO(freep) char *revive = workspace_path(id, REVIVE);
+    if (!file_exists(revive))
+        return;
+    AUTO(freep) char *unit = unit_path(id, ""), *wanted = unit_path(id, "default.target.wants/");
+    unlink(wanted);
+    unlink(unit);
+    edit_crontab(id, NULL);
+    unlink(revive);
+}

@@ -1,0 +1,215 @@
+#include "agent/equip.h"
+
+#include <unistd.h>
+
+#include "agent/family.h"
+#include "agent/variables.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "stack/probe/size.h"
+#include "stack/setup/wants.h"
+#include "target/fit.h"
+
+enum { FIRST_WAIT_MS = 250, LONGEST_WAIT_MS = 3000 };
+
+struct script equipment_script(const struct equipment *equipment, struct journal *journal,
+                               const char *name, const char *text)
+{
+    return (struct script){
+        .id = journal->id,
+        .name = name,
+        .text = text ? text : "",
+        .inherited = &equipment->inherited,
+        .exported = &equipment->exported,
+        .path_first = equipment->path_first,
+        .read_bashrc = equipment->read_bashrc,
+        .journal = journal,
+    };
+}
+
+void equipment_environment(const struct equipment *equipment, struct journal *journal,
+                           struct strv *out)
+{
+    struct script any = equipment_script(equipment, journal, "run", NULL);
+    script_environment(&any, out);
+}
+
+void equipment_release(struct equipment *equipment)
+{
+    strv_wipe(&equipment->inherited);
+    strv_wipe(&equipment->exported);
+    free(equipment->path_first);
+    pyenv_release(&equipment->pyenv);
+    claim_release(&equipment->claim);
+}
+
+static bool mentions_pip(const char *text)
+{
+    return text && (strstr(text, "pip install") || strstr(text, "pip3 install") ||
+                    strstr(text, "pip uninstall"));
+}
+
+static bool asks_for_python(const struct spec *spec, const char *workdir, const struct strv *env)
+{
+    AUTO(wants_release) struct wants wants = {0};
+    return error_failed(wants_gather(workdir, &spec->stack, env, &wants)) || wants.origin;
+}
+
+static struct error *sample_visible(const struct strv *env, struct gpus *out)
+{
+    gpus_release(out);
+    TRY(gpus_sample(out));
+    gpus_keep_visible(out, strv_get(env, "CUDA_VISIBLE_DEVICES"));
+    return NULL;
+}
+
+/* The GPUs that the job could be given. Without them, only a job that asks for none goes on. */
+static struct error *find_gpus(const struct equip_request *request, const struct strv *env,
+                               struct gpus *out)
+{
+    const struct spec *spec = &request->record->spec;
+    struct error *err = error_hint(sample_visible(env, out), "'gpurig doctor' says why");
+    if (err && spec_needs_gpu(spec))
+        return err;
+    journal_warn(request->journal, "gpu", error_wrap(err, "going on without a GPU"));
+    struct machine_size size = {size_cpus(), size_memory_gb(), out};
+    return fit_check(spec, &size, "this machine");
+}
+
+static void export_python(struct equipment *equipment, const struct strv *env)
+{
+    if (!equipment->pyenv.dir)
+        return;
+    AUTO(strv_wipe) struct strv active = {0};
+    strv_add_all(&active, strv_argv(env));
+    pyenv_activate(&equipment->pyenv, &active);
+    VEC_EACH (pair, &active)
+        if (!strv_has(env, *pair) && !starts_with(*pair, "PATH="))
+            strv_add(&equipment->exported, *pair);
+    strv_add(&equipment->exported, "PYTHONHOME");
+    equipment->path_first = xasprintf("%s/bin", equipment->pyenv.dir);
+}
+
+/* The kinds of GPU that would do on this machine, in order. Their names are borrowed. */
+struct choices {
+    VEC(struct accelerator);
+};
+
+static void choices_release(struct choices *choices)
+{
+    free(choices->items);
+}
+
+static void list_choices(const struct spec *spec, const struct gpus *gpus, struct choices *out)
+{
+    struct machine_size size = {size_cpus(), size_memory_gb(), gpus};
+    VEC_EACH (wanted, &spec->alternatives)
+        VEC_EACH (accelerator, &wanted->accelerators)
+            if (size_suits(&size, wanted) && gpus_suffice(gpus, accelerator))
+                VEC_PUSH(out, *accelerator);
+}
+
+static bool claim_any(const struct choices *choices, struct gpus *gpus, const char *id,
+                      struct claim *claim, struct strv *holders)
+{
+    gpus_find_owners(gpus);
+    VEC_EACH (choice, choices)
+        if (claim_try(claim, gpus, choice, id, holders))
+            return true;
+    return false;
+}
+
+static struct error *wait_for_gpus(const struct equip_request *request,
+                                   const struct choices *choices, const struct strv *env,
+                                   struct claim *claim)
+{
+    AUTO(freep) char *told = NULL;
+    for (int64_t wait_ms = FIRST_WAIT_MS;; wait_ms = SMALLER(2 * wait_ms, LONGEST_WAIT_MS)) {
+        AUTO(gpus_release) struct gpus gpus = {0};
+        AUTO(strv_release) struct strv holders = {0};
+        TRY(sample_visible(env, &gpus));
+        if (claim_any(choices, &gpus, request->record->id, claim, &holders))
+            return told ? request->waiting(request->context, NULL) : NULL;
+
+        AUTO(freep) char *who = strv_join(&holders, "; ");
+        if (!streq(who, told)) {
+            note(&request->journal->notes, NOTE_INFO, "waiting", "%s", who);
+            TRY(request->waiting(request->context, who));
+            replace_string(&told, TAKE(who));
+        }
+        /* Not all alike, or two jobs that each need every GPU could collide for ever. */
+        clock_sleep_ms(wait_ms + getpid() % 97);
+    }
+}
+
+static struct error *claim_gpus(const struct equip_request *request, const struct gpus *gpus,
+                                const struct strv *env, struct equipment *equipment)
+{
+    /* A framework that finds a GPU takes it, so such a job claims one even unasked. */
+    static char any[] = "any";
+    AUTO(choices_release) struct choices choices = {0};
+    list_choices(&request->record->spec, gpus, &choices);
+    if (!choices.len && equipment->pyenv.gpu_build)
+        VEC_PUSH(&choices, (struct accelerator){any, 1});
+    if (!choices.len)
+        return NULL;
+
+    TRY(wait_for_gpus(request, &choices, env, &equipment->claim));
+    AUTO(freep)
+    char *visible = gpus_visible(&equipment->claim.gpus),
+         *names = gpus_describe(&equipment->claim.gpus);
+    strv_set(&equipment->exported, "CUDA_VISIBLE_DEVICES", visible);
+    strv_set(&equipment->exported, "CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+    variables_set_gpu_count(&equipment->exported, equipment->claim.gpus.len);
+    note(&request->journal->notes, NOTE_INFO, "gpu", "%s (CUDA_VISIBLE_DEVICES=%s)", names,
+         visible);
+    return NULL;
+}
+
+static void set_variables(const struct equip_request *request, struct equipment *equipment)
+{
+    const struct record *record = request->record;
+    AUTO(freep) char *workspace = workspace_path(record->id, "");
+    strv_add_all(&equipment->inherited, strv_argv(&request->private->environment));
+    strv_set(&equipment->inherited, FAMILY_MARK, workspace);
+    variables_of_attempt(record, &equipment->exported);
+    strv_set_all(&equipment->exported, &record->spec.envs);
+    strv_set_all(&equipment->exported, &request->private->secrets);
+
+    /* A command typed here already has the typist's variables, and ~/.bashrc could undo them. */
+    bool typed_here =
+        request->private->from_caller && record->spec.run_is_command && !record->spec.setup;
+    equipment->read_bashrc = !typed_here;
+}
+
+struct error *equip(const struct equip_request *request, struct equipment *equipment)
+{
+    const struct spec *spec = &request->record->spec;
+    set_variables(request, equipment);
+    AUTO(freep)
+    char *workdir = workspace_path(request->record->id, "files"),
+         *venv = workspace_path(request->record->id, "venv");
+    bool python = asks_for_python(spec, workdir, &equipment->exported);
+    bool installs = mentions_pip(spec->run) || mentions_pip(spec->setup) || (python && spec->setup);
+    if (!python && !installs && !spec_may_want_gpu(spec))
+        return NULL;
+
+    /* Index and proxy settings, and the GPUs that one may use, are often set in ~/.bashrc. */
+    AUTO(strv_wipe) struct strv env = {0};
+    equipment_environment(equipment, request->journal, &env);
+    AUTO(gpus_release) struct gpus gpus = {0};
+    TRY(find_gpus(request, &env, &gpus));
+
+    /* Installing comes first, so that no GPU is held meanwhile. */
+    struct pyenv_request order = {
+        .workdir = workdir,
+        .stack = &spec->stack,
+        .gpus = &gpus,
+        .env = strv_argv(&env),
+        .private_dir = installs ? venv : NULL,
+        .notes = &request->journal->notes,
+    };
+    TRY(pyenv_prepare(&order, &equipment->pyenv));
+    export_python(equipment, &env);
+    return claim_gpus(request, &gpus, &env, equipment);
+}

@@ -1,0 +1,37 @@
+/* Gives an attempt what it runs with: its variables, its Python environment and its GPUs. */
+#pragma once
+
+#include "agent/claim.h"
+#include "agent/script.h"
+#include "agent/workspace.h"
+#include "job/record.h"
+#include "stack/setup/pyenv.h"
+
+struct equipment {
+    struct strv inherited, exported;
+    char *path_first;
+    bool read_bashrc;
+    struct pyenv pyenv;
+    struct claim claim;
+};
+
+struct equip_request {
+    const struct record *record;
+    const struct private *private;
+    struct journal *journal;
+    /* Told what the attempt waits for, and NULL when that is over. */
+    struct error *(*waiting)(void *context, const char *what);
+    void *context;
+};
+
+/* Waits for as long as the GPUs are taken. Call equipment_release whether or not this succeeds. */
+MUST_USE struct error *equip(const struct equip_request *request, struct equipment *equipment);
+void equipment_release(struct equipment *equipment);
+
+/* A script that runs with this equipment, which must outlive it. */
+struct script equipment_script(const struct equipment *equipment, struct journal *journal,
+                               const char *name, const char *text);
+
+/* The variables that such a script would see. */
+void equipment_environment(const struct equipment *equipment, struct journal *journal,
+                           struct strv *out);

@@ -1,0 +1,37 @@
+/* The processes that a job has started, as /proc shows them. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/mem.h"
+
+/* In the environment of every process of an attempt; its value is the job's workspace. */
+#define FAMILY_MARK "GPURIG_WORKSPACE"
+
+struct member {
+    pid_t pid, parent;
+    bool catches_term;
+};
+
+struct family {
+    VEC(struct member);
+};
+
+/* Makes orphans among our descendants our children, so that none slips away. */
+void family_adopt_orphans(void);
+
+/* Our living descendants. */
+void family_list(struct family *out);
+void family_release(struct family *family);
+
+/* Signals every descendant except `spared`. */
+void family_signal(int signal_number, pid_t spared);
+
+/* Reaps the calling thread's children. True if `wanted` was among them, with its *status. */
+bool family_reap(pid_t wanted, int *status);
+
+/* Asks all descendants to end, kills those that are left after `grace_ms`, and reaps them. */
+void family_end(int64_t grace_ms);
+
+/* Kills what is left of a job whose agents were all killed. */
+void family_end_strays(const char *workspace);

@@ -1,0 +1,176 @@
+/*
+ * The agent is two processes, so that either can clear up after the other. The worker runs the
+ * attempt. The guard, its parent, is the job's watcher on this machine.
+ */
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "agent/agent.h"
+#include "agent/autostart.h"
+#include "agent/family.h"
+#include "agent/host.h"
+#include "agent/journal.h"
+#include "agent/script.h"
+#include "agent/worker.h"
+#include "agent/workspace.h"
+#include "base/clock.h"
+#include "watch/reconcile.h"
+#include "watch/watch.h"
+
+/* A job that is over at once is not worth the machine's while to remember. */
+enum { LOOK_EVERY_MS = 2000, AUTOSTART_AFTER_MS = 300, CANCEL_GRACE_MS = 5000 };
+
+struct guard {
+    const char *id;
+    int attempt;
+    struct job job;
+    pid_t worker;
+    int64_t told_ms; /* when the worker was told to end, or 0 */
+    bool signalled;  /* from outside, as at a shutdown */
+};
+
+static void guard_signals(sigset_t *out)
+{
+    script_signals(out);
+    sigaddset(out, HOST_LOOK_SIGNAL);
+}
+
+static void arrange_autostart(const struct guard *guard)
+{
+    struct error *err =
+        error_wrap(autostart_install(guard->id), "the job will not go on by itself after a reboot");
+    if (!err)
+        return;
+    AUTO(journal_release) struct journal journal = {0};
+    journal_start(&journal, guard->id, guard->attempt, &(struct strv){0});
+    journal_warn(&journal, "reboot", error_hint(err, "run 'gpurig resume %s' then", guard->id));
+}
+
+/* Ends the worker if the record says so. Returns the milliseconds until the next look. */
+static int64_t look(struct guard *guard)
+{
+    AUTO(error_freep) struct error *err = job_refresh(&guard->job);
+    struct record *record = &guard->job.record;
+    bool fenced = error_is(err, ERR_NOT_FOUND) || record->attempt.number != guard->attempt ||
+                  record->attempt.outcome == OUTCOME_LOST;
+    if (fenced) {
+        kill(guard->worker, SIGKILL);
+    } else if (guard->told_ms) {
+        if (record->wish == WISH_CANCEL && clock_steady_ms() - guard->told_ms >= CANCEL_GRACE_MS)
+            kill(guard->worker, SIGQUIT);
+    } else if (reconcile(record, SEEN_RUNNING, clock_wall_ms()).action == ACTION_END) {
+        guard->told_ms = clock_steady_ms();
+        kill(guard->worker, SIGTERM);
+    }
+    int64_t left_ms = record_deadline_ms(record) - clock_wall_ms();
+    return left_ms > 0 ? SMALLER(left_ms + 1, LOOK_EVERY_MS) : LOOK_EVERY_MS;
+}
+
+static void attend(struct guard *guard)
+{
+    sigset_t taken;
+    guard_signals(&taken);
+    int64_t autostart_at_ms = clock_steady_ms() + AUTOSTART_AFTER_MS;
+    for (int64_t wait_ms = AUTOSTART_AFTER_MS; !family_reap(guard->worker, &(int){0});) {
+        struct timespec timeout = {wait_ms / SECOND_MS, wait_ms % SECOND_MS * 1000000};
+        int number = sigtimedwait(&taken, NULL, &timeout);
+        if (number == SIGCHLD)
+            continue;
+        if (number > 0 && number != HOST_LOOK_SIGNAL) {
+            guard->signalled |= number != SIGUSR1 && number != SIGUSR2;
+            kill(guard->worker, number);
+        }
+        if (autostart_at_ms && !clock_ms_until(autostart_at_ms)) {
+            autostart_at_ms = 0;
+            arrange_autostart(guard);
+        }
+        wait_ms = look(guard);
+    }
+}
+
+/* We hold the lock, so we know better than any other watcher that the worker is gone. */
+static struct error *settle(struct job *job, int attempt)
+{
+    for (;;) {
+        TRY(job_refresh(job));
+        const struct record *record = &job->record;
+        if (record->attempt.number != attempt || record->attempt.outcome ||
+            !record->attempt.agent_pid)
+            return NULL;
+        reconcile(&job->record, SEEN_GONE, clock_wall_ms());
+        struct error *err = job_commit(job);
+        if (!error_is(err, ERR_CONFLICT))
+            return err;
+        error_free(err);
+    }
+}
+
+static struct error *clear_up(struct guard *guard)
+{
+    family_end(0);
+    workspace_unlink(guard->id, "reserve");
+    TRY(settle(&guard->job, guard->attempt));
+    bool over = job_state_is_final(guard->job.record.state);
+    if (over)
+        host_forget(&guard->job.record);
+    close(AGENT_LOCK_FD);
+    /* A machine that is going down takes the job up again when it is back. */
+    return over || guard->signalled ? NULL : agent_watch(guard->id);
+}
+
+static struct error *be_worker(struct guard *guard, pid_t parent)
+{
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    sigaddset(&blocked, SIGUSR1);
+    sigaddset(&blocked, SIGUSR2);
+    sigprocmask(SIG_SETMASK, &blocked, NULL);
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    family_adopt_orphans();
+
+    struct error *err = getppid() == parent ? worker_run(guard->id, guard->attempt) : NULL;
+    return getppid() == parent ? err : error_first(err, clear_up(guard));
+}
+
+static void guard_release(struct guard *guard)
+{
+    job_release(&guard->job);
+}
+
+struct error *agent_attempt(const char *id, int attempt)
+{
+    sigset_t taken;
+    guard_signals(&taken);
+    sigprocmask(SIG_BLOCK, &taken, NULL);
+    if (fcntl(AGENT_LOCK_FD, F_SETFD, FD_CLOEXEC) < 0)
+        return error_new(ERR_USAGE, "an attempt is started by 'gpurig run', not by hand");
+    family_adopt_orphans();
+
+    AUTO(store_freep) struct store *store = store_of_this_machine();
+    AUTO(guard_release) struct guard guard = {.id = id, .attempt = attempt};
+    TRY(job_open(store, id, &guard.job));
+    pid_t self = getpid();
+    guard.worker = fork();
+    if (guard.worker < 0)
+        return error_errno("cannot start the worker");
+    if (guard.worker == 0)
+        return be_worker(&guard, self);
+    attend(&guard);
+    return clear_up(&guard);
+}
+
+struct error *agent_watch(const char *id)
+{
+    AUTO(target_freep) struct target *here = NULL;
+    TRY(target_new(NULL, &here));
+    TRY(here->ops->reach(here));
+    AUTO(job_release) struct job job = {0};
+    struct error *err = job_open(here->store, id, &job);
+    if (!err)
+        err = watch_step(here, &job);
+    if (error_is(err, ERR_NOT_FOUND) || (!err && job_state_is_final(job.record.state)))
+        autostart_remove(id);
+    return err;
+}

@@ -1,0 +1,174 @@
+#include "agent/host.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "agent/agent.h"
+#include "agent/autostart.h"
+#include "agent/family.h"
+#include "agent/restore.h"
+#include "agent/workspace.h"
+#include "base/clock.h"
+#include "base/dirs.h"
+#include "base/file.h"
+#include "base/platform.h"
+#include "base/proc.h"
+#include "target/agent_file.h"
+
+/* An agent writes its last record a moment before it goes. */
+enum { AGENT_LEAVES_MS = 10000 };
+
+static struct error *copy_program(const char *from_path, const char *to_path)
+{
+    AUTO(freep) char *dir = path_parent(to_path), *temp = file_temp_name(to_path);
+    AUTO(closep) int from = -1, to = -1;
+    TRY(dir_make(dir, 0700));
+    TRY(file_open(from_path, O_RDONLY, 0, &from));
+    TRY(file_open(temp, O_WRONLY | O_CREAT | O_TRUNC, 0700, &to));
+    /* A file that is open for writing cannot be run. */
+    if (!fd_copy(from, to, INT64_MAX) || fsync(to) < 0 || close(TAKE_FD(to)) < 0 ||
+        rename(temp, to_path) < 0) {
+        struct error *err = error_errno("cannot write '%s'", to_path);
+        unlink(temp);
+        return err;
+    }
+    return dir_sync(dir);
+}
+
+/* A job keeps the version that it began with, whatever becomes of this executable. */
+static struct error *pin_agent(const char *id)
+{
+    AUTO(freep) char *link = workspace_path(id, "agent");
+    if (file_exists(link))
+        return NULL;
+    AUTO(agent_file_release) struct agent_file self = {0};
+    TRY(agent_file_self(&self));
+    AUTO(freep) char *path = dirs_data("agents/%s/gpurig", self.version.text);
+    AUTO(freep) char *relative = xasprintf("../../agents/%s/gpurig", self.version.text);
+    if (!file_exists(path))
+        TRY(copy_program(self.path, path));
+    unlink(link);
+    return symlink(relative, link) == 0 || errno == EEXIST ? NULL
+                                                           : error_errno("cannot write '%s'", link);
+}
+
+struct error *host_provide(const char *id, const struct strv *secrets, bool from_caller)
+{
+    AUTO(freep) char *workspace = workspace_path(id, "");
+    TRY(dir_make(workspace, 0700));
+    TRY(pin_agent(id));
+
+    AUTO(private_release) struct private private = {0};
+    if (secrets)
+        strv_add_all(&private.secrets, strv_argv(secrets));
+    else
+        TRY(private_read(id, &private));
+    strv_wipe(&private.environment);
+    strv_add_all(&private.environment, proc_environment());
+    private.from_caller = from_caller;
+
+    /* Attempts start in another folder. */
+    const char *home = getenv("GPURIG_HOME");
+    AUTO(freep) char *absolute = home && *home ? path_absolute(home) : NULL;
+    strv_set(&private.environment, "GPURIG_HOME", absolute);
+    return private_write(id, &private);
+}
+
+static struct error *spawn_agent(const char *id, int attempt, int lock)
+{
+    AUTO(private_release) struct private private = {0};
+    TRY(private_read(id, &private));
+    AUTO(freep)
+    char *link = workspace_path(id, "agent"), *log_path = workspace_path(id, "agent.log");
+    AUTO(freep) char *program = realpath(link, NULL), *number = xasprintf("%d", attempt);
+    AUTO(closep) int log = -1;
+    TRY(file_open(log_path, O_WRONLY | O_CREAT | O_APPEND, 0600, &log));
+
+    struct proc agent = {
+        .argv = WORDS(program ? program : link, "agent", "attempt", id, number),
+        .env = strv_argv(&private.environment),
+        .dir = "/",
+        .own_session = true,
+    };
+    const int fds[] = {-1, log, log, [AGENT_LOCK_FD] = lock};
+    return proc_spawn(&agent, fds, ARRAY_LEN(fds), &(pid_t){0});
+}
+
+struct error *host_launch(const char *id, int attempt)
+{
+    AUTO(closep) int lock = -1;
+    struct error *err = workspace_lock(id, &lock);
+    return err ? error_ignore(err, ERR_CONFLICT) : spawn_agent(id, attempt, lock);
+}
+
+struct error *host_wake(const char *id)
+{
+    AUTO(store_freep) struct store *store = store_of_this_machine();
+    AUTO(job_release) struct job job = {0};
+    TRY(job_open(store, id, &job));
+    /* The worker leads no group: its guard does. Unwoken, that looks soon anyway. */
+    pid_t worker = job.record.attempt.agent_pid;
+    pid_t guard = worker > 0 && workspace_is_locked(id) ? getpgid(worker) : -1;
+    if (guard > 1)
+        kill(guard, HOST_LOOK_SIGNAL);
+    return NULL;
+}
+
+void host_forget(const struct record *record)
+{
+    autostart_remove(record->id);
+    workspace_unlink(record->id, "prologue.sh");
+    if (record->state != JOB_STOPPED)
+        workspace_unlink(record->id, "private");
+}
+
+static struct error *lock_when_free(const char *id, int *out)
+{
+    int64_t until_ms = clock_steady_ms() + AGENT_LEAVES_MS;
+    for (int64_t nap_ms = 1;; nap_ms = SMALLER(2 * nap_ms, 100)) {
+        struct error *err = workspace_lock(id, out);
+        if (!error_is(err, ERR_CONFLICT) || !clock_ms_until(until_ms))
+            return err;
+        error_free(err);
+        clock_sleep_ms(nap_ms);
+    }
+}
+
+static struct error *release_ended(const struct record *record, bool folder)
+{
+    AUTO(freep) char *workspace = workspace_path(record->id, "");
+    if (record->attempt.outcome == OUTCOME_LOST)
+        family_end_strays(workspace);
+    host_forget(record);
+    if (!folder || record_has_unsaved_folder(record))
+        return NULL;
+    if (record->state != JOB_STOPPED)
+        return workspace_discard(record->id, "");
+    TRY(workspace_discard(record->id, "venv"));
+    return workspace_discard(record->id, "files");
+}
+
+static struct error *release_workspace(struct store *store, const char *id, bool folder, bool all)
+{
+    AUTO(closep) int lock = -1;
+    TRY(lock_when_free(id, &lock));
+    if (all) {
+        autostart_remove(id);
+        return workspace_discard(id, "");
+    }
+    /* Read under the lock: someone may have resumed the job since the request was made. */
+    AUTO(job_release) struct job job = {0};
+    TRY(job_open(store, id, &job));
+    return job_state_is_final(job.record.state) ? release_ended(&job.record, folder) : NULL;
+}
+
+struct error *host_release(const char *id, bool folder, bool all)
+{
+    AUTO(store_freep) struct store *store = store_of_this_machine();
+    TRY(error_ignore(release_workspace(store, id, folder, all), ERR_NOT_FOUND));
+    if (all)
+        restore_forget_data(store);
+    return NULL;
+}

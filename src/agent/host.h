@@ -1,0 +1,23 @@
+/* What a server does for the jobs that it hosts: the machine's side of target/server.c. */
+#pragma once
+
+#include <signal.h>
+
+#include "job/record.h"
+
+/* Has a guard read its record now. It does nothing to any other process. */
+#define HOST_LOOK_SIGNAL SIGURG
+
+/* Stores our variables for the job's attempts, and `secrets` unless NULL. */
+MUST_USE struct error *host_provide(const char *id, const struct strv *secrets, bool from_caller);
+
+/* Starts an agent, unless the job has one. */
+MUST_USE struct error *host_launch(const char *id, int attempt);
+MUST_USE struct error *host_wake(const char *id);
+
+/* Removes what would start an ended job again; and its secrets, unless it is only stopped. */
+void host_forget(const struct record *record);
+
+/* The same, and with `folder` its working folder if all of that is saved. With `all`, everything.
+ */
+MUST_USE struct error *host_release(const char *id, bool folder, bool all);

@@ -1,0 +1,114 @@
+#include "agent/journal.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/show.h"
+#include "job/event.h"
+#include "store/job.h"
+
+static bool append(struct journal *journal, const char *stream, const struct buf *bytes,
+                   bool durable)
+{
+    AUTO(freep) char *key = job_stream_key(journal->id, stream, journal->attempt);
+    return !error_failed(
+        journal->store->ops->append(journal->store, key, bytes->data, bytes->len, durable));
+}
+
+void journal_append(struct journal *journal, const char *stream, const struct buf *line)
+{
+    pthread_mutex_lock(&journal->lock);
+    append(journal, stream, line, false);
+    pthread_mutex_unlock(&journal->lock);
+}
+
+char *journal_redact(const struct journal *journal, const char *text)
+{
+    if (!text)
+        return NULL;
+    struct redactor once = {.secrets = journal->redactor.secrets};
+    struct buf safe = {0};
+    redactor_feed(&once, text, strlen(text), true, &safe);
+    buf_wipe(&once.held);
+    return buf_take(&safe);
+}
+
+static void say(void *context, enum note_level level, const char *topic, const char *text)
+{
+    struct journal *journal = context;
+    AUTO(freep) char *safe = journal_redact(journal, text);
+    AUTO(buf_release) struct buf line = {0};
+    pthread_mutex_lock(&journal->lock);
+    event_format(&(struct event){clock_wall_ms(), journal->log_len, level, topic, safe}, &line);
+    append(journal, "events", &line, false);
+    pthread_mutex_unlock(&journal->lock);
+}
+
+void journal_warn(struct journal *journal, const char *topic, struct error *err)
+{
+    if (!err)
+        return;
+    AUTO(freep) char *text = error_text(err);
+    const char *hint = error_find_hint(err);
+    note(&journal->notes, NOTE_WARNING, topic, "%s%s%s", text, hint ? "\n" : "", hint ? hint : "");
+    error_free(err);
+}
+
+void journal_start(struct journal *journal, const char *id, int attempt, const struct strv *secrets)
+{
+    *journal = (struct journal){
+        .notes = {say, journal},
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .store = store_of_this_machine(),
+        .id = id,
+        .attempt = attempt,
+    };
+    redactor_start(&journal->redactor, secrets);
+}
+
+void journal_release(struct journal *journal)
+{
+    store_freep(&journal->store);
+    redactor_release(&journal->redactor);
+}
+
+static void write_log(struct journal *journal, const void *data, size_t len, bool last)
+{
+    AUTO(buf_release) struct buf safe = {0};
+    pthread_mutex_lock(&journal->lock);
+    if (journal->dropped)
+        buf_addf(&safe, "\n[gpurig could not store up to %s of output here]\n",
+                 show_bytes(journal->dropped).text);
+    size_t notice_len = safe.len;
+    redactor_feed(&journal->redactor, data, len, last, &safe);
+    if (!safe.len || append(journal, "log", &safe, false)) {
+        journal->log_len += safe.len;
+        journal->dropped = 0;
+    } else {
+        journal->dropped += safe.len - notice_len;
+    }
+    pthread_mutex_unlock(&journal->lock);
+}
+
+void journal_log(struct journal *journal, const void *data, size_t len)
+{
+    write_log(journal, data, len, false);
+}
+
+void journal_end_output(struct journal *journal)
+{
+    write_log(journal, "", 0, true);
+}
+
+void journal_sync(struct journal *journal)
+{
+    pthread_mutex_lock(&journal->lock);
+    bool any = journal->log_len > 0;
+    pthread_mutex_unlock(&journal->lock);
+
+    /* With a handle of its own, so that the job's output does not wait for the disk. */
+    AUTO(store_freep) struct store *store = store_of_this_machine();
+    AUTO(freep) char *key = job_stream_key(journal->id, "log", journal->attempt);
+    if (any)
+        error_free(store->ops->append(store, key, "", 0, true));
+}

@@ -1,0 +1,41 @@
+/* An attempt's log and events, with its secrets taken out. Any thread may write to it. */
+#pragma once
+
+#include <pthread.h>
+
+#include "agent/redact.h"
+#include "base/error.h"
+#include "base/notes.h"
+
+struct journal {
+    struct notes notes; /* these become events */
+    pthread_mutex_t lock;
+    struct store *store;
+    const char *id;
+    int attempt;
+    struct redactor redactor;
+    uint64_t log_len, dropped;
+};
+
+/* `id` is borrowed, and the journal must not move. */
+void journal_start(struct journal *journal, const char *id, int attempt,
+                   const struct strv *secrets);
+void journal_release(struct journal *journal);
+
+/* Output that cannot be stored is dropped and owned up to later: it must not hold the job up. */
+void journal_log(struct journal *journal, const void *data, size_t len);
+
+/* Ends the output of one script. */
+void journal_end_output(struct journal *journal);
+
+/* Makes the log so far survive a power cut. */
+void journal_sync(struct journal *journal);
+
+/* Appends a line to another of the attempt's streams. */
+void journal_append(struct journal *journal, const char *stream, const struct buf *line);
+
+/* A warning with the error's text and hint. Takes `err` over, which may be NULL. */
+void journal_warn(struct journal *journal, const char *topic, struct error *err);
+
+/* `text` without secrets; NULL for NULL. The caller frees it. */
+char *journal_redact(const struct journal *journal, const char *text);

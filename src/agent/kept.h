@@ -1,0 +1,43 @@
+/*
+ * Which of a job's files are saved. In a snapshot, kept paths outside the working folder lie below
+ * "_home/" and "_root/".
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "job/record.h"
+#include "store/manifest.h"
+#include "store/patterns.h"
+
+struct outside {
+    char *path;   /* on this machine */
+    char *prefix; /* in a snapshot */
+};
+
+struct kept {
+    char *workdir;
+    struct patterns patterns;
+    struct strv data; /* where inputs are linked in */
+    struct {
+        VEC(struct outside);
+    } outside;
+    int64_t since_ms; /* what lay outside before this is not the job's */
+    uid_t user;
+    char *unreadable; /* something that the last scan had to leave out, or NULL */
+};
+
+void kept_start(struct kept *kept, const struct record *record);
+void kept_release(struct kept *kept);
+
+/* Everything that is kept, sorted. */
+MUST_USE struct error *kept_scan(struct kept *kept, struct manifest *out);
+
+/* The outside path that a snapshot's path belongs to, or NULL. */
+const struct outside *kept_outside(const struct kept *kept, const char *path);
+
+/* Where a snapshot's path is on this machine. */
+NONNULL_RESULT char *kept_locate(const struct kept *kept, const char *path);
+
+/* Logs are saved as far as they go, and never hold a snapshot up. */
+bool is_log_name(const char *path);

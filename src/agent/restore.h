@@ -1,0 +1,23 @@
+/* Puts a job's inputs and saved files in place. */
+#pragma once
+
+#include "base/notes.h"
+#include "store/job.h"
+#include "store/manifest.h"
+
+/* Makes a fresh working folder from the inputs. `view` gets what is in it, marked as sent. */
+MUST_USE struct error *restore_inputs(const struct job *job, const struct notes *notes,
+                                      struct manifest *view);
+
+/* That view alone, for a folder that is there already. */
+MUST_USE struct error *restore_view(const struct job *job, struct manifest *view);
+
+MUST_USE struct error *restore_read(const struct job *job, const struct snapshot *snapshot,
+                                    struct manifest *out);
+
+/* Lays a snapshot over the working folder and the kept paths outside it. It may be empty. */
+MUST_USE struct error *restore_snapshot(const struct job *job, const struct manifest *snapshot,
+                                        const struct notes *notes);
+
+/* Removes the shared copies of data that the store no longer has. */
+void restore_forget_data(struct store *store);

@@ -1,0 +1,287 @@
+#include "agent/script.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "agent/family.h"
+#include "agent/workspace.h"
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/proc.h"
+#include "base/text.h"
+
+#define GRACE_MS (30 * SECOND_MS)
+#define STRAGGLER_GRACE_MS (2 * SECOND_MS)
+
+/* At a shutdown everyone is signalled at once, and the script may be quicker to die than we to
+ * hear. */
+enum { SHUTDOWN_SKEW_MS = 300, READ_BYTES = 1 << 16, BASHRC_TIMEOUT_MS = 60000 };
+
+/* The files by which we and the shell talk, in the workspace. */
+#define PROLOGUE "prologue.sh"
+#define BEGAN "began"
+#define TRAPPED "trapped"
+
+struct shell {
+    struct script *script;
+    pid_t pid;
+    int output, signals;
+    int64_t kill_at_ms; /* 0 until it is told to end */
+    bool handler_told;  /* a program with a SIGTERM handler of its own was told */
+    struct script_end end;
+};
+
+static void add_quoted(struct buf *text, const char *before, const char *word, const char *after)
+{
+    buf_adds(text, before);
+    shell_quote(text, word);
+    buf_adds(text, after);
+}
+
+static void add_file(struct buf *text, const char *before, const struct script *script,
+                     const char *name, const char *after)
+{
+    AUTO(freep) char *path = workspace_path(script->id, name);
+    add_quoted(text, before, path, after);
+}
+
+static void add_exports(struct buf *text, const struct script *script)
+{
+    VEC_EACH (pair, script->exported)
+        add_quoted(text, strchr(*pair, '=') ? "export " : "unset ", *pair, "\n");
+    if (script->path_first)
+        add_quoted(text, "export PATH=", script->path_first, ":\"$PATH\"\n");
+}
+
+/*
+ * Bash runs a trap when the command in hand has ended, so this one gives that command the time to
+ * save, and passes on its status.
+ */
+static void add_trap(struct buf *text, const struct script *script)
+{
+    AUTO(buf_release) struct buf trap = {0};
+    add_file(&trap, "gpurig_status=$?; : >|", script, TRAPPED, "; exit $gpurig_status");
+    add_quoted(text, "trap ", buf_str(&trap), " TERM INT\n");
+}
+
+static struct error *write_file(const struct script *script, const char *name, const char *text)
+{
+    AUTO(freep) char *path = workspace_path(script->id, name);
+    return file_write(path, text, strlen(text), 0600);
+}
+
+static struct error *write_scripts(const struct script *script)
+{
+    AUTO(freep) char *name = xasprintf("%s.sh", script->name);
+    AUTO(buf_wipe) struct buf text = {0};
+    buf_adds(&text, "exec >&3 2>&3 3>&-\nunset HISTFILE\n");
+    add_trap(&text, script);
+    add_file(&text, ": >|", script, BEGAN, " || exit\n");
+    add_exports(&text, script);
+    add_file(&text, "builtin cd ", script, "files", " || exit\n");
+    add_file(&text, ". ", script, name, "\n");
+    TRY(write_file(script, name, script->text));
+    return write_file(script, PROLOGUE, buf_str(&text));
+}
+
+/* Interactive, since most ~/.bashrc files return at once otherwise. What they print is dropped. */
+static struct error *start_shell(struct shell *shell, bool read_bashrc)
+{
+    AUTO(closep) int its_output = -1;
+    TRY(proc_pipe(&shell->output, &its_output));
+    fcntl(shell->output, F_SETFL, O_NONBLOCK);
+
+    AUTO(buf_release) struct buf command = {0};
+    add_file(&command, ". ", shell->script, PROLOGUE, "");
+    struct proc bash = {
+        .argv = WORDS("bash", read_bashrc ? "-i" : "--norc", "-c", buf_str(&command)),
+        .env = strv_argv(shell->script->inherited),
+        .own_session = true,
+    };
+    TRY(error_hint(proc_spawn(&bash, (int[]){-1, -1, -1, its_output}, 4, &shell->pid),
+                   "jobs need bash"));
+    shell->script->pid = shell->pid;
+    return NULL;
+}
+
+/* False if there was nothing to read. */
+static bool copy_output(struct shell *shell)
+{
+    char bytes[READ_BYTES];
+    ssize_t got = shell->output < 0 ? 0 : read(shell->output, bytes, sizeof bytes);
+    if (got > 0)
+        journal_log(shell->script->journal, bytes, (size_t)got);
+    else if (got == 0 || errno != EAGAIN)
+        closep(&shell->output);
+    return got > 0;
+}
+
+static void ask_to_end(struct shell *shell, int signal_number)
+{
+    shell->script->pid = 0;
+    shell->end.interrupted = true;
+    if (shell->kill_at_ms)
+        return;
+    shell->kill_at_ms = clock_steady_ms() + GRACE_MS;
+
+    /* Parents come first, so the shell knows before its command ends. */
+    AUTO(family_release) struct family family = {0};
+    family_list(&family);
+    VEC_EACH (member, &family) {
+        shell->handler_told |= member->catches_term && member->pid != shell->pid;
+        kill(member->pid, signal_number);
+    }
+}
+
+static void take_signals(struct shell *shell)
+{
+    struct signalfd_siginfo info;
+    while (read(shell->signals, &info, sizeof info) == sizeof info) {
+        int number = (int)info.ssi_signo;
+        if (number == SIGUSR1 || number == SIGUSR2)
+            family_signal(number, shell->pid);
+        else if (number != SIGCHLD)
+            ask_to_end(shell, number == SIGINT ? SIGINT : SIGTERM);
+        if (number == SIGQUIT)
+            shell->kill_at_ms = clock_steady_ms();
+    }
+}
+
+static void attend(struct shell *shell)
+{
+    while (!family_reap(shell->pid, &shell->end.status)) {
+        int wait_ms = shell->kill_at_ms ? clock_ms_until(shell->kill_at_ms) : -1;
+        if (wait_ms == 0) {
+            family_signal(SIGKILL, 0);
+            wait_ms = 100;
+        }
+        struct pollfd polls[] = {{shell->output, POLLIN, 0}, {shell->signals, POLLIN, 0}};
+        poll(polls, ARRAY_LEN(polls), wait_ms);
+        if (polls[0].revents)
+            copy_output(shell);
+        if (polls[1].revents)
+            take_signals(shell);
+    }
+    shell->script->pid = 0;
+    shell->end.steady_ms = clock_steady_ms();
+}
+
+/* Whether the shell made this file; it is gone afterwards. */
+static bool take_mark(const struct script *script, const char *name)
+{
+    AUTO(freep) char *path = workspace_path(script->id, name);
+    return unlink(path) == 0;
+}
+
+static void see_off(struct shell *shell)
+{
+    bool trapped = take_mark(shell->script, TRAPPED);
+    if (!shell->end.interrupted && (trapped || shell->end.status == 128 + SIGTERM))
+        clock_sleep_ms(SHUTDOWN_SKEW_MS);
+    take_signals(shell);
+
+    /* What a shell started with "&" may still be saving. */
+    family_end(shell->kill_at_ms ? clock_ms_until(shell->kill_at_ms) : STRAGGLER_GRACE_MS);
+    while (copy_output(shell))
+        continue;
+    journal_end_output(shell->script->journal);
+
+    /* Our trap may have come between any two commands of a script that knows nothing of signals. */
+    shell->end.clean = shell->end.status == 0 && (!trapped || shell->handler_told);
+    if (trapped && !shell->end.interrupted && shell->end.status == 0)
+        shell->end =
+            (struct script_end){.status = 128 + SIGTERM, .steady_ms = shell->end.steady_ms};
+}
+
+static void shell_release(struct shell *shell)
+{
+    closep(&shell->output);
+    closep(&shell->signals);
+    workspace_unlink(shell->script->id, PROLOGUE);
+}
+
+void script_signals(sigset_t *out)
+{
+    static const int taken[] = {SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGCHLD};
+    sigemptyset(out);
+    for (size_t i = 0; i < ARRAY_LEN(taken); i++)
+        sigaddset(out, taken[i]);
+}
+
+static struct error *run_shell(struct script *script, bool read_bashrc, struct script_end *out)
+{
+    sigset_t taken;
+    script_signals(&taken);
+    AUTO(shell_release)
+    struct shell shell = {.script = script,
+                          .output = -1,
+                          .signals = signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK)};
+    if (shell.signals < 0)
+        return error_errno("cannot wait for signals");
+    take_mark(script, BEGAN);
+    take_mark(script, TRAPPED);
+    TRY(write_scripts(script));
+    TRY(start_shell(&shell, read_bashrc));
+    attend(&shell);
+    see_off(&shell);
+    *out = shell.end;
+    return NULL;
+}
+
+struct error *script_run(struct script *script, struct script_end *out)
+{
+    TRY(run_shell(script, script->read_bashrc, out));
+    if (take_mark(script, BEGAN) || out->interrupted || !script->read_bashrc || out->status > 128)
+        return NULL;
+    note(&script->journal->notes, NOTE_WARNING, script->name,
+         "~/.bashrc ends its shell or replaces it with another, so the job runs without it");
+    return run_shell(script, false, out);
+}
+
+bool script_is_at_work(const struct script *script)
+{
+    pid_t pid = script->pid;
+    siginfo_t info = {0};
+    return pid && waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0 && !info.si_pid;
+}
+
+/* False if ~/.bashrc does not let bash get as far as telling. */
+static bool ask_bash(const struct script *script, struct strv *out)
+{
+    /* Into a file, since what ~/.bashrc starts may keep a pipe open for ever. */
+    AUTO(freep) char *path = workspace_path(script->id, "bashrc-variables");
+    AUTO(buf_release) struct buf tell = {0};
+    add_quoted(
+        &tell,
+        "unset HISTFILE; umask 077; for n in $(compgen -e); do printf '%s=%s\\0' \"$n\" \"${!n}\"; done >|",
+        path, "");
+    struct proc bash = {
+        .argv = WORDS("sh", "-c", "exec bash -i -c \"$0\" >/dev/null 2>&1", buf_str(&tell)),
+        .env = strv_argv(script->inherited),
+        .timeout_ms = BASHRC_TIMEOUT_MS,
+    };
+    AUTO(proc_result_release) struct proc_result result = {0};
+    AUTO(buf_wipe) struct buf packed = {0};
+    error_free(proc_run(&bash, &result));
+    error_free(file_read(path, SIZE_MAX, &packed));
+    unlink(path);
+    strv_unpack(out, &packed);
+    return out->len > 0;
+}
+
+void script_environment(const struct script *script, struct strv *out)
+{
+    if (!script->read_bashrc || !ask_bash(script, out))
+        strv_add_all(out, strv_argv(script->inherited));
+    strv_set_all(out, script->exported);
+    const char *rest = strv_get(out, "PATH");
+    if (script->path_first) {
+        AUTO(freep)
+        char *path = xasprintf("%s:%s", script->path_first, rest ? rest : "/usr/bin:/bin");
+        strv_set(out, "PATH", path);
+    }
+}

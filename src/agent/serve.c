@@ -1,0 +1,135 @@
+/* Answers a client's frames: calls to the store, about jobs, and about the machine. */
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "agent/agent.h"
+#include "agent/host.h"
+#include "agent/salvage.h"
+#include "agent/workspace.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "stack/doctor/doctor.h"
+#include "stack/probe/gpus.h"
+#include "stack/probe/size.h"
+#include "store/store.h"
+#include "wire/frame.h"
+
+struct exchange {
+    const struct frame *request;
+    const char *job; /* a valid id, for the requests that take one */
+    json_t *reply;
+};
+
+static struct error *answer_provide(const struct exchange *x)
+{
+    AUTO(strv_wipe) struct strv secrets = {0};
+    strv_unpack(&secrets, &x->request->body);
+    const json_t *head = x->request->head;
+    return host_provide(x->job, json_get_bool(head, "keep_secrets") ? NULL : &secrets,
+                        json_get_bool(head, "from_caller"));
+}
+
+static struct error *answer_launch(const struct exchange *x)
+{
+    return host_launch(x->job, (int)json_get_int(x->request->head, "attempt"));
+}
+
+static struct error *answer_observe(const struct exchange *x)
+{
+    json_set_bool(x->reply, "running", workspace_is_locked(x->job));
+    return NULL;
+}
+
+static struct error *answer_end(const struct exchange *x)
+{
+    return host_wake(x->job);
+}
+
+static struct error *answer_salvage(const struct exchange *x)
+{
+    return salvage(x->job);
+}
+
+static struct error *answer_release(const struct exchange *x)
+{
+    const json_t *head = x->request->head;
+    return host_release(x->job, json_get_bool(head, "folder"), json_get_bool(head, "all"));
+}
+
+static struct error *answer_gpus(const struct exchange *x)
+{
+    AUTO(gpus_release) struct gpus gpus = {0};
+    TRY(gpus_sample(&gpus));
+    gpus_find_owners(&gpus);
+    json_object_set_new(x->reply, "gpus", gpus_to_json(&gpus));
+    return NULL;
+}
+
+static struct error *answer_size(const struct exchange *x)
+{
+    json_object_set_new(x->reply, "cpus", json_real(size_cpus()));
+    json_object_set_new(x->reply, "memory_gb", json_real(size_memory_gb()));
+    AUTO(error_freep) struct error *err = answer_gpus(x);
+    AUTO(freep) char *problem = err ? error_text(err) : NULL;
+    json_set_text(x->reply, "gpu_problem", problem);
+    return NULL;
+}
+
+static struct error *answer_doctor(const struct exchange *x)
+{
+    json_t *report = NULL;
+    TRY(doctor_examine_json(json_object_get(x->request->head, "details"), &report));
+    json_object_set_new(x->reply, "report", report);
+    return NULL;
+}
+
+static const struct answer {
+    const char *op;
+    struct error *(*give)(const struct exchange *);
+} answers[] = {
+    {"job.provide", answer_provide}, {"job.launch", answer_launch},
+    {"job.observe", answer_observe}, {"job.end", answer_end},
+    {"job.salvage", answer_salvage}, {"job.release", answer_release},
+    {"gpus", answer_gpus},           {"size", answer_size},
+    {"doctor", answer_doctor},
+};
+
+static struct error *answer(struct store *store, const struct frame *request, struct frame *reply)
+{
+    struct error *err = NULL;
+    if (store_serve(store, request, reply, &err))
+        return err;
+    const char *op = json_get_text(request->head, "op"), *job = json_get_text(request->head, "job");
+    for (size_t i = 0; i < ARRAY_LEN(answers); i++)
+        if (streq(op, answers[i].op) &&
+            (!starts_with(answers[i].op, "job.") || job_id_is_valid(job)))
+            return answers[i].give(&(struct exchange){request, job, reply->head});
+    return error_new(ERR_FAILED, "the agent does not understand the request '%s'", op ? op : "");
+}
+
+struct error *agent_serve(void)
+{
+    /* A request is finished even if its client is not there to hear of it. */
+    signal(SIGHUP, SIG_IGN);
+    if (!fd_write(STDOUT_FILENO, FRAME_GREETING "\n", sizeof FRAME_GREETING))
+        return NULL;
+
+    AUTO(store_freep) struct store *store = store_of_this_machine();
+    AUTO(frame_release) struct frame request = {0}, reply = {0};
+    struct error *broken = NULL;
+    while (!broken && !(broken = frame_read(STDIN_FILENO, &request))) {
+        json_decref(reply.head);
+        reply.head = json_object();
+        buf_set_len(&reply.body, 0);
+        AUTO(error_freep) struct error *err = answer(store, &request, &reply);
+        AUTO(json_freep) json_t *failure = err ? frame_error_head(err) : NULL;
+        broken = frame_write(STDOUT_FILENO, err ? failure : reply.head, reply.body.data,
+                             err ? 0 : reply.body.len);
+        while (waitpid(-1, NULL, WNOHANG) > 0)
+            continue; /* agents that we started */
+    }
+    /* An upload that was cut off need not be sent again. */
+    error_free(store->ops->flush(store));
+    return error_ignore(broken, ERR_UNREACHABLE);
+}

@@ -1,0 +1,328 @@
+#include "agent/worker.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "agent/checkup.h"
+#include "agent/family.h"
+#include "agent/gauge.h"
+#include "agent/restore.h"
+#include "agent/saver.h"
+#include "agent/strays.h"
+#include "agent/ticker.h"
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/show.h"
+#include "base/units.h"
+#include "watch/reconcile.h"
+
+struct worker {
+    struct job job;
+    struct attempt attempt; /* as it will be recorded */
+    struct error *reason;   /* why it ended, unless it finished */
+    struct private private;
+    struct journal journal;
+    struct equipment equipment;
+    struct manifest view, snapshot;
+};
+
+static void worker_release(struct worker *worker)
+{
+    manifest_release(&worker->view);
+    manifest_release(&worker->snapshot);
+    equipment_release(&worker->equipment);
+    journal_release(&worker->journal);
+    private_release(&worker->private);
+    error_free(worker->reason);
+    job_release(&worker->job);
+}
+
+static struct error *check_fence(const struct record *record, const struct worker *worker)
+{
+    return attempt_check_fence(record, &(struct attempt){.number = worker->attempt.number});
+}
+
+static struct error *write_claim(struct record *record, void *context)
+{
+    struct worker *worker = context;
+    TRY(check_fence(record, worker));
+    if (record->attempt.agent_pid)
+        return error_new(ERR_CONFLICT, "attempt %d has an agent already", record->attempt.number);
+    const struct snapshot *from = record_snapshot_before(record, record->resume_before);
+    record->attempt.agent_pid = getpid();
+    record->attempt.restored = from ? from->serial : 0;
+    if (!record->first_run_ms)
+        record->first_run_ms = clock_wall_ms();
+    worker->attempt = record->attempt;
+    return NULL;
+}
+
+struct waiting {
+    const struct worker *worker;
+    const char *what;
+};
+
+static struct error *write_waiting(struct record *record, void *context)
+{
+    const struct waiting *waiting = context;
+    TRY(check_fence(record, waiting->worker));
+    replace_string(&record->waiting_for, xstrdup(waiting->what));
+    return NULL;
+}
+
+static struct error *tell_waiting(void *context, const char *what)
+{
+    struct worker *worker = context;
+    return job_change(&worker->job, write_waiting, &(struct waiting){worker, what});
+}
+
+static struct error *write_running(struct record *record, void *context)
+{
+    struct worker *worker = context;
+    TRY(check_fence(record, worker));
+    record->state = JOB_RUNNING;
+    record->attempt.running_ms = worker->attempt.running_ms = clock_wall_ms();
+    return NULL;
+}
+
+static struct error *write_outcome(struct record *record, void *context)
+{
+    const struct worker *worker = context;
+    TRY(check_fence(record, worker));
+    AUTO(freep) char *text = worker->reason ? error_text(worker->reason) : NULL;
+    AUTO(freep) char *reason = journal_redact(&worker->journal, text);
+    AUTO(freep) char *hint = journal_redact(&worker->journal, error_find_hint(worker->reason));
+    record_end_attempt(record, worker->attempt.outcome, worker->attempt.ended_ms, reason, hint);
+    record->attempt.exit_code = worker->attempt.exit_code;
+    record->attempt.folder_saved = worker->attempt.folder_saved;
+    reconcile(record, SEEN_RUNNING, clock_wall_ms());
+    return NULL;
+}
+
+/* Takes `reason` over. */
+static void conclude(struct worker *worker, enum outcome outcome, struct error *reason)
+{
+    worker->attempt.outcome = outcome;
+    worker->attempt.ended_ms = clock_wall_ms();
+    error_free(worker->reason);
+    worker->reason = reason;
+}
+
+static void announce(struct worker *worker, const struct snapshot *from)
+{
+    const struct record *record = &worker->job.record;
+    AUTO(buf_release) struct buf text = {0};
+    if (record->reason)
+        buf_addf(&text, "%.*s; ", (int)strcspn(record->reason, "\n"), record->reason);
+    buf_addf(&text, "attempt %d ", record->attempt.number);
+    if (!from)
+        buf_adds(&text, "starts over, as nothing had been saved");
+    else
+        buf_addf(&text, "%s files saved %s ago",
+                 record->resume_before ? "falls back to older" : "goes on from",
+                 show_duration(clock_wall_ms() - from->time_ms).text);
+    note(&worker->journal.notes, NOTE_INFO, "resume", "%s", buf_str(&text));
+}
+
+/* Damage to a snapshot is no fault of the machine's: an older one may still serve. */
+static struct error *blame_snapshot(struct worker *worker, struct error *err)
+{
+    if (error_is(err, ERR_CORRUPT))
+        worker->attempt.outcome = OUTCOME_BAD_SNAPSHOT;
+    return error_wrap(err, "cannot restore the job's files");
+}
+
+static bool holds_more_than_logs(const struct manifest *snapshot)
+{
+    VEC_EACH (entry, snapshot)
+        if (entry->type == ENTRY_FILE && !is_log_name(entry->path))
+            return true;
+    return false;
+}
+
+/* For `gpurig ssh`, which gets no secrets. */
+static void leave_variables(const struct worker *worker)
+{
+    AUTO(strv_wipe) struct strv variables = {0};
+    strv_add_all(&variables, strv_argv(&worker->equipment.exported));
+    VEC_EACH (name, &worker->job.record.spec.secret_names)
+        strv_set(&variables, *name, NULL);
+    AUTO(buf_release) struct buf packed = {0};
+    strv_pack(&variables, &packed);
+    AUTO(freep) char *path = workspace_path(worker->journal.id, "variables");
+    error_free(file_write(path, packed.data, packed.len, 0600));
+}
+
+static struct error *prepare(struct worker *worker)
+{
+    const struct record *record = &worker->job.record;
+    const struct snapshot *from = record_snapshot_before(record, record->resume_before);
+    if (record->attempt.number > 1) {
+        AUTO(freep) char *workspace = workspace_path(record->id, "");
+        family_end_strays(workspace);
+        announce(worker, from);
+    }
+    if (from)
+        TRY(blame_snapshot(worker, restore_read(&worker->job, from, &worker->snapshot)));
+    TRY(error_wrap(restore_inputs(&worker->job, &worker->journal.notes, &worker->view),
+                   "cannot make the working folder"));
+
+    /* The record is read anew while we wait, so the request gets a copy that stays. */
+    AUTO(job_release) struct job steady = {0};
+    TRY(job_open(worker->job.store, record->id, &steady));
+    TRY(equip(&(struct equip_request){&steady.record, &worker->private, &worker->journal,
+                                      tell_waiting, worker},
+              &worker->equipment));
+    if (holds_more_than_logs(&worker->snapshot))
+        strv_add(&worker->equipment.exported, "GPURIG_RESUMED=1");
+    leave_variables(worker);
+    return NULL;
+}
+
+static struct error *describe_end(const char *name, const struct script_end *end)
+{
+    if (end->interrupted)
+        return error_new(ERR_INTERRUPTED, "the agent was told to end");
+    int signal_number = end->status - 128;
+    if (signal_number == SIGKILL)
+        return error_hint(error_new(ERR_FAILED, "%s was killed (status %d)", name, end->status),
+                          "if nobody killed it, the machine ran out of memory");
+    struct error *err = error_new(ERR_FAILED, "%s exited with status %d", name, end->status);
+    return end->status == 127 ? error_hint(err, "that usually means a command was not found") : err;
+}
+
+static void block_signals(int how)
+{
+    sigset_t taken;
+    script_signals(&taken);
+    sigdelset(&taken, SIGUSR1); /* these stay blocked: they must never kill us */
+    sigdelset(&taken, SIGUSR2);
+    pthread_sigmask(how, &taken, NULL);
+}
+
+static struct error *run_setup(struct worker *worker)
+{
+    struct script setup = equipment_script(&worker->equipment, &worker->journal, "setup",
+                                           worker->job.record.spec.setup);
+    struct script_end end = {0};
+    block_signals(SIG_BLOCK);
+    TRY(script_run(&setup, &end));
+    if (!end.interrupted && end.status == 0) {
+        block_signals(SIG_UNBLOCK);
+        return NULL;
+    }
+    worker->attempt.exit_code = end.interrupted ? NO_EXIT_CODE : end.status;
+    conclude(worker, end.interrupted ? OUTCOME_INTERRUPTED : OUTCOME_SETUP_FAILED,
+             describe_end("setup", &end));
+    return NULL;
+}
+
+static struct error *run_attended(struct worker *worker, struct saver *saver,
+                                  struct script_end *end)
+{
+    struct script run =
+        equipment_script(&worker->equipment, &worker->journal, "run", worker->job.record.spec.run);
+    saver->script = &run;
+    struct strays strays = {&saver->series.kept, &saver->bytes_seen, &worker->journal.notes};
+    AUTO(gauge_release) struct gauge gauge = {&worker->equipment.claim.gpus, &worker->journal};
+    const char *patience = strv_get(&worker->equipment.exported, "GPURIG_IDLE_WARNING");
+    if (patience)
+        TRY(error_wrap(parse_duration(patience, 0, &gauge.use.patience_ms), "GPURIG_IDLE_WARNING"));
+
+    AUTO(ticker_stop)
+    struct ticker saving = {saver_tick, saver, SMALLER(saver->quiet.period_ms, SECOND_MS)};
+    AUTO(ticker_stop) struct ticker looking = {strays_tick, &strays, SECOND_MS};
+    AUTO(ticker_stop) struct ticker gauging = {gauge_tick, &gauge, SECOND_MS};
+    TRY(ticker_start(&saving));
+    TRY(ticker_start(&gauging));
+    TRY(ticker_start(&looking));
+    return script_run(&run, end);
+}
+
+static struct error *unsaved(const struct saver *saver, struct error *cause)
+{
+    struct error *err = error_wrap(cause, "the job's last files could not be saved");
+    return error_hint(err, "they are still in '%s'; make room there, then run 'gpurig pull %s'",
+                      saver->series.kept.workdir, saver->series.job.record.id);
+}
+
+static void save_at_end(struct worker *worker, struct saver *saver, const struct script_end *end)
+{
+    struct attempt *attempt = &worker->attempt;
+    attempt->exit_code = end->interrupted ? NO_EXIT_CODE : end->status;
+    if (end->interrupted || end->status)
+        conclude(worker, end->interrupted ? OUTCOME_INTERRUPTED : OUTCOME_FAILED,
+                 describe_end("the script", end));
+    else
+        conclude(worker, OUTCOME_FINISHED, NULL);
+
+    /* What a fall-back left when it failed too is older than what is saved. */
+    if (worker->job.record.resume_before && failed_at_once(attempt)) {
+        attempt->folder_saved = true;
+        return;
+    }
+    journal_sync(&worker->journal);
+    struct error *err =
+        end->clean ? saver_save_whole(saver) : saver_save_torn(saver, end->steady_ms);
+    const char *unreadable = saver->series.kept.unreadable;
+    attempt->folder_saved = !err && !unreadable;
+    if (unreadable)
+        note(&worker->journal.notes, NOTE_WARNING, "files",
+             "'%s' cannot be read, so it stays in '%s'", unreadable, saver->series.kept.workdir);
+    if (err && attempt->outcome == OUTCOME_FINISHED)
+        conclude(worker, OUTCOME_UNSAVED, unsaved(saver, err));
+    else if (err)
+        journal_warn(&worker->journal, "files", unsaved(saver, err));
+}
+
+static struct error *run_and_save(struct worker *worker)
+{
+    TRY(checkup_before(&worker->equipment, &worker->job.record.spec, &worker->journal));
+    TRY(blame_snapshot(worker,
+                       restore_snapshot(&worker->job, &worker->snapshot, &worker->journal.notes)));
+    manifest_overlay(&worker->view, &worker->snapshot);
+    AUTO(saver_release) struct saver saver = {0};
+    TRY(saver_start(&saver, &worker->job.record, &worker->view, &worker->journal));
+
+    block_signals(SIG_BLOCK);
+    TRY(job_change(&worker->job, write_running, worker));
+    struct script_end end = {0};
+    TRY(run_attended(worker, &saver, &end));
+    claim_release(&worker->equipment.claim);
+    workspace_unlink(worker->journal.id, "reserve");
+    save_at_end(worker, &saver, &end);
+    return NULL;
+}
+
+static struct error *carry_out(struct worker *worker)
+{
+    workspace_reserve(worker->journal.id);
+    TRY(prepare(worker));
+    /* `setup` meets the folder as it was sent, as it would on a new machine. */
+    if (worker->job.record.spec.setup)
+        TRY(run_setup(worker));
+    return worker->attempt.outcome == OUTCOME_NONE ? run_and_save(worker) : NULL;
+}
+
+struct error *worker_run(const char *id, int attempt)
+{
+    AUTO(store_freep) struct store *store = store_of_this_machine();
+    AUTO(worker_release) struct worker worker = {.attempt = {.number = attempt}};
+    TRY(job_open(store, id, &worker.job));
+    TRY(job_change(&worker.job, write_claim, &worker));
+
+    struct error *err = private_read(id, &worker.private);
+    journal_start(&worker.journal, id, attempt, &worker.private.secrets);
+    if (!err)
+        err = carry_out(&worker);
+    if (error_is(err, ERR_NO_SPACE) && !error_find_hint(err))
+        err = error_hint(err, "free some space there, then run 'gpurig resume %s'", id);
+    if (err)
+        conclude(&worker, worker.attempt.outcome ? worker.attempt.outcome : OUTCOME_UNRUNNABLE,
+                 err);
+    else if (worker.attempt.outcome == OUTCOME_FAILED ||
+             worker.attempt.outcome == OUTCOME_SETUP_FAILED)
+        worker.reason = checkup_after(&worker.equipment, &worker.journal, worker.reason);
+    workspace_unlink(id, "reserve");
+    return job_change(&worker.job, write_outcome, &worker);
+}

@@ -1,0 +1,45 @@
+/*
+ * What a machine holds for a job beside its store, in "work/ID/":
+ *
+ *   files/     the private copy of the folder, in which the job runs
+ *   stage/     copies of files that are about to be saved
+ *   venv/      a Python environment that the job may change
+ *   agent      a link to the executable that the job began with
+ *   lock       held for as long as an agent lives
+ *   private    the secrets, and the variables of whoever started the job
+ *   variables  what `gpurig ssh` sets
+ *   reserve    room for the last words of an attempt that has filled the disk
+ */
+#pragma once
+
+#include "base/error.h"
+#include "base/strv.h"
+
+NONNULL_RESULT char *workspace_path(const char *id, const char *name);
+
+/* ERR_CONFLICT if an agent has it. It is held until *out is closed in every process. */
+MUST_USE struct error *workspace_lock(const char *id, int *out);
+
+/* Asks without taking the lock, so that looking never keeps an agent from starting. */
+bool workspace_is_locked(const char *id);
+
+struct private
+{
+    struct strv environment, secrets;
+    bool from_caller; /* `environment` is that of the shell in which the job was started */
+};
+
+MUST_USE struct error *private_read(const char *id, struct private *out);
+MUST_USE struct error *private_write(const char *id, const struct private *private);
+void private_release(struct private *private);
+
+void workspace_reserve(const char *id);
+
+/* Removes one of the above, or with "" all, at once; much is deleted in the background. */
+MUST_USE struct error *workspace_discard(const char *id, const char *name);
+
+/* The same for what is small. */
+void workspace_unlink(const char *id, const char *name);
+
+/* Deletes what was discarded. It runs as `agent sweep`. */
+MUST_USE struct error *workspace_sweep(void);

@@ -1,0 +1,106 @@
+#include "base/platform.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <unistd.h>
+
+#ifdef __linux__
+#include <linux/fs.h>
+#include <sys/auxv.h>
+#include <sys/inotify.h>
+#include <sys/ioctl.h>
+#else
+#include <mach-o/dyld.h>
+#define st_mtim st_mtimespec
+#define st_ctim st_ctimespec
+#endif
+
+#include "base/clock.h"
+#include "base/file.h"
+
+enum { COPY_BYTES = 1 << 20, BLIND_WAIT_MS = 50 };
+
+const char *platform_self(void)
+{
+#ifdef __linux__
+    return "/proc/self/exe";
+#else
+    static char path[PATH_MAX];
+    uint32_t size = sizeof path;
+    return _NSGetExecutablePath(path, &size) == 0 ? path : "gpurig";
+#endif
+}
+
+bool platform_is_static(void)
+{
+#ifdef __linux__
+    return getauxval(AT_BASE) == 0;
+#else
+    return false;
+#endif
+}
+
+/* Times beyond the year 2262 wrap around, which still tells them apart. */
+static int64_t nanoseconds(struct timespec time)
+{
+    return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
+}
+
+int64_t stat_mtime_ns(const struct stat *st)
+{
+    return nanoseconds(st->st_mtim);
+}
+
+int64_t stat_ctime_ns(const struct stat *st)
+{
+    return nanoseconds(st->st_ctim);
+}
+
+void fd_start_sync(UNUSED int fd)
+{
+#ifdef __linux__
+    sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+#endif
+}
+
+bool fd_copy(int from, int to, uint64_t len)
+{
+#ifdef __linux__
+    if (ioctl(to, FICLONE, from) == 0)
+        return true;
+    for (ssize_t done = 0; len && (done = copy_file_range(from, NULL, to, NULL, len, 0)) > 0;)
+        len -= (uint64_t)done;
+#endif
+    AUTO(buf_release) struct buf part = {0};
+    for (; len; len -= part.len) {
+        buf_set_len(&part, 0);
+        if (!fd_read(from, SMALLER(len, COPY_BYTES), &part) || !fd_write(to, part.data, part.len))
+            return false;
+        if (!part.len)
+            break;
+    }
+    return true;
+}
+
+int dir_changes_open(UNUSED const char *path)
+{
+#ifdef __linux__
+    AUTO(closep) int fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
+    if (fd >= 0 && inotify_add_watch(fd, path, IN_MODIFY | IN_MOVED_TO | IN_DELETE) >= 0)
+        return TAKE_FD(fd);
+#endif
+    return -1;
+}
+
+void dir_changes_wait(int fd, int timeout_ms)
+{
+    if (fd < 0) {
+        clock_sleep_ms(SMALLER(timeout_ms, BLIND_WAIT_MS));
+        return;
+    }
+    char events[4096];
+    if (poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, timeout_ms) > 0)
+        while (read(fd, events, sizeof events) == sizeof events)
+            continue;
+}

@@ -1,0 +1,27 @@
+/* The few things that the client does differently on each system. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "base/error.h"
+
+/* A path by which this program can be read and started. */
+const char *platform_self(void);
+
+/* Whether this program needs no shared library. */
+bool platform_is_static(void);
+
+int64_t stat_mtime_ns(const struct stat *st);
+int64_t stat_ctime_ns(const struct stat *st);
+
+/* Starts writing a file to its disk, so that a later fsync has less to wait for. */
+void fd_start_sync(int fd);
+
+/* Copies the first `len` bytes of a file, by sharing its blocks if possible. Sets errno. */
+MUST_USE bool fd_copy(int from, int to, uint64_t len);
+
+/* A descriptor for dir_changes_wait, or -1 where that can only sleep. */
+int dir_changes_open(const char *path);
+
+/* Waits until a file in the folder may have changed since the last call, or for the timeout. */
+void dir_changes_wait(int fd, int timeout_ms);

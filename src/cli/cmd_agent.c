@@ -1,0 +1,34 @@
+/* How gpurig starts itself on a job's machine. People have no use for it, so it is hidden. */
+#include "agent/agent.h"
+#include "agent/workspace.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "cli/verb.h"
+#include "job/record.h"
+
+static struct error *cmd_agent(struct call *call)
+{
+    const char *role = call_arg(call, 0), *id = call_arg(call, 1);
+    if (streq(role, "serve"))
+        return agent_serve();
+    if (streq(role, "sweep"))
+        return workspace_sweep();
+    if (job_id_is_valid(id) && streq(role, "watch"))
+        return agent_watch(id);
+    if (job_id_is_valid(id) && streq(role, "shell"))
+        return agent_shell(id, call->args.items + 2, call->args.len - 2);
+    if (job_id_is_valid(id) && streq(role, "attempt") && call_arg(call, 2)) {
+        int attempt = 0;
+        TRY(parse_whole(call_arg(call, 2), 1, INT32_MAX, &attempt));
+        return agent_attempt(id, attempt);
+    }
+    return error_new(ERR_USAGE, "'agent' is for gpurig's own use");
+}
+
+const struct verb verb_agent = {
+    .name = "agent",
+    .usage = "ROLE [JOB...]",
+    .min_args = 1,
+    .max_args = SIZE_MAX,
+    .run = cmd_agent,
+};

@@ -1,0 +1,63 @@
+#include "cli/fetch.h"
+#include "cli/term.h"
+#include "cli/verb.h"
+#include "watch/watch.h"
+
+static struct error *cmd_pull(struct call *call)
+{
+    AUTO(strv_release) struct strv only = {0};
+    call_values(call, "only", &only);
+    struct fetch fetch = {.out_dir = call_value(call, "out"),
+                          .only = &only,
+                          .saved = call_flag(call, "saved"),
+                          .salvage = true};
+    if (fetch.out_dir && !*fetch.out_dir)
+        return error_new(ERR_USAGE, "--out must name a folder");
+
+    AUTO(session_release) struct session session = {0};
+    TRY(session_open(&session, call_arg(call, 0)));
+    TRY(error_ignore(watch_look(session.target, &session.job, &(bool){false}), ERR_NO_SPACE));
+    AUTO(fetched_release) struct fetched fetched = {0};
+    TRY(fetch_files(&session, &fetch, &fetched));
+    TRY(session_remember(&session));
+
+    const struct record *record = &session.job.record;
+    if (call_flag(call, "json")) {
+        AUTO(json_freep)
+        json_t *json =
+            json_pack("{sssosIsI}", "id", record->id, "dir", json_text(fetched.dir), "files",
+                      (json_int_t)fetched.files, "bytes", (json_int_t)fetched.bytes);
+        json_print(json);
+    }
+    AUTO(freep) char *files = fetched_describe(&fetched);
+    term_say("pulled", "%s%s", files,
+             job_state_is_final(record->state) ? "" : " so far; the job goes on");
+    if (record->leftovers.serial && !fetch.saved && fetched.files)
+        term_say(
+            "note",
+            "the job was cut short, so the newest may be incomplete; --saved takes its last snapshot");
+    if (record->attempt.outcome == OUTCOME_UNSAVED)
+        call->status = EXIT_PROBLEM;
+    if (only.len && !fetched.files)
+        return error_hint(error_new(ERR_NOT_FOUND, "none of the job's saved files matches --only"),
+                          "patterns are those of .gitignore; quote them, as in --only '*.png'");
+    return NULL;
+}
+
+const struct verb verb_pull = {
+    .name = "pull",
+    .usage = "JOB [OPTION...]",
+    .summary = "Bring a job's files home, while it runs or afterwards",
+    .examples = "gpurig pull rbm\ngpurig pull rbm --only '*.png' --out plots",
+    .min_args = 1,
+    .max_args = 1,
+    .options =
+        (const struct option_row[]){
+            {"only", 0, "GLOB", "only the files that match; may be repeated"},
+            OPTION_OUT,
+            {"saved", 0, NULL, "the last snapshot, without what came after it"},
+            OPTION_JSON,
+            {0},
+        },
+    .run = cmd_pull,
+};

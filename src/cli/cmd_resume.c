@@ -1,0 +1,114 @@
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "cli/follow.h"
+#include "cli/new_limits.h"
+#include "cli/term.h"
+#include "watch/reconcile.h"
+#include "watch/watch.h"
+
+static struct error *write_resume(struct record *record, void *call)
+{
+    if (record->state == JOB_SUCCEEDED || record->state == JOB_CANCELLED)
+        return error_hint(
+            error_new(ERR_FAILED, "job %s has %s, and cannot go on", record->id,
+                      record->state == JOB_SUCCEEDED ? "succeeded" : "been cancelled"),
+            "'gpurig pull %s' fetches its files; 'gpurig run' starts a new job", record->id);
+    TRY(limits_apply(call, record));
+    if (!job_state_is_final(record->state))
+        return NULL;
+    if (record_deadline_ms(record) && record_deadline_ms(record) <= clock_wall_ms())
+        return error_hint(error_new(ERR_USAGE, "the deadline of job %s has passed", record->id),
+                          "give it more time, as with --deadline +2h");
+    record_resume(record);
+    return NULL;
+}
+
+/* From --secret, else from our own variables. Returns the first name that has no value. */
+static const char *gather_secrets(const struct call *call, const struct spec *spec,
+                                  struct strv *out)
+{
+    AUTO(strv_wipe) struct strv given = {0};
+    call_values(call, "secret", &given);
+    VEC_EACH (name, &spec->secret_names) {
+        const char *value = strv_get(&given, *name) ? strv_get(&given, *name) : getenv(*name);
+        if (!value)
+            return *name;
+        strv_set(out, *name, value);
+    }
+    return NULL;
+}
+
+static struct error *provide_again(const struct call *call, struct session *session)
+{
+    const struct record *record = &session->job.record;
+    struct target *target = session->target;
+    /* A stopped job still has its secrets. */
+    if (record->state == JOB_STOPPED && !call_flag(call, "secret"))
+        return target->ops->provide(target, record, NULL);
+
+    AUTO(strv_wipe) struct strv secrets = {0};
+    const char *missing = gather_secrets(call, &record->spec, &secrets);
+    if (missing)
+        return error_hint(
+            error_new(ERR_USAGE, "job %s needs its secret %s again", record->id, missing),
+            "set that variable, or give --secret %s=VALUE", missing);
+    return target->ops->provide(target, record, &secrets);
+}
+
+static struct error *revive(struct call *call, struct session *session)
+{
+    struct job *job = &session->job;
+    struct target *target = session->target;
+    if (job_state_is_final(job->record.state)) {
+        TRY(watch_until_gone(target, job));
+        /* A job that had finished, and only lacked the room to save, must not run again. */
+        if (job->record.attempt.outcome == OUTCOME_UNSAVED && target->ops->salvage) {
+            TRY(target->ops->salvage(target, &job->record));
+            TRY(job_refresh(job));
+            if (job->record.state == JOB_SUCCEEDED)
+                return NULL;
+        }
+        if (job->record.state == JOB_STOPPED || job->record.state == JOB_FAILED)
+            TRY(provide_again(call, session));
+    }
+    struct error *err = job_change(job, write_resume, call);
+    if (err)
+        return error_first(err, target->ops->release(target, &job->record, RELEASE_SECRETS));
+    return watch_step(target, job);
+}
+
+static struct error *cmd_resume(struct call *call)
+{
+    AUTO(session_release) struct session session = {0};
+    TRY(session_open(&session, call_arg(call, 0)));
+    if (call_flag(call, "out"))
+        replace_string(&session.out_dir, path_absolute(call_value(call, "out")));
+    bool stalled = false;
+    TRY(watch_look(session.target, &session.job, &stalled));
+    const struct attempt *attempt = &session.job.record.attempt;
+    int first_attempt = attempt->number + (attempt->outcome != OUTCOME_NONE);
+
+    TRY(revive(call, &session));
+    TRY(session_remember(&session));
+    term_say("job", "%s on %s", session.job.record.id, session.target->name);
+    call->status = EXIT_COULD_NOT_RUN;
+    return follow_to_the_end(&session, first_attempt, call);
+}
+
+const struct verb verb_resume = {
+    .name = "resume",
+    .usage = "JOB [OPTION...]",
+    .summary = "Go on with a job from its saved files, and follow it",
+    .examples = "gpurig resume rbm\ngpurig resume rbm --deadline +2h --detach",
+    .min_args = 1,
+    .max_args = 1,
+    .options = (const struct option_row[]){OPTION_NEW_DEADLINE,
+                                           OPTION_NEW_BUDGET,
+                                           OPTION_SECRET,
+                                           OPTION_OUT,
+                                           OPTION_DETACH,
+                                           OPTION_JSON,
+                                           {0}},
+    .run = cmd_resume,
+};

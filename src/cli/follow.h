@@ -1,0 +1,19 @@
+/* Stays with a job: shows its output, watches over it, and outlasts a lost connection. */
+#pragma once
+
+#include "cli/session.h"
+#include "cli/tail.h"
+#include "cli/verb.h"
+
+/* Returns when the job has ended. Ctrl-C, or a reader that has gone, is ERR_INTERRUPTED. */
+MUST_USE struct error *follow(struct session *session, struct tail *tail);
+
+/* Tells a job to stop or to cancel, and returns when it has. */
+MUST_USE struct error *follow_wish(struct session *session, enum wish wish, struct tail *tail);
+
+/*
+ * What `run` and `resume` do once the job is under way: unless --detach, follow it from this
+ * attempt, bring its files home, say how it ended, and set the exit status.
+ */
+MUST_USE struct error *follow_to_the_end(struct session *session, int first_attempt,
+                                         struct call *call);

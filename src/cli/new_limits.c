@@ -1,0 +1,31 @@
+#include "cli/new_limits.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "base/units.h"
+
+static struct error *apply_deadline(const char *text, struct record *record)
+{
+    int64_t *deadline_ms = &record->spec.limits.deadline_ms, given_ms = 0;
+    if (streq(text, "none")) {
+        *deadline_ms = 0;
+        return NULL;
+    }
+    TRY(parse_duration(text + (*text == '+'), 0, &given_ms));
+    if (given_ms <= 0)
+        return error_hint(error_new(ERR_USAGE, "it must be above zero"),
+                          "'gpurig stop' stops a job now; --deadline none lifts the limit");
+    /* More time counts from now, if the old deadline has passed or there was none. */
+    int64_t elapsed_ms = clock_wall_ms() - record->created_ms;
+    *deadline_ms = given_ms + (*text == '+' ? LARGER(*deadline_ms, elapsed_ms) : 0);
+    return NULL;
+}
+
+struct error *limits_apply(const struct call *call, struct record *record)
+{
+    const char *deadline = call_value(call, "deadline"), *budget = call_value(call, "budget");
+    if (deadline)
+        TRY(error_wrap(apply_deadline(deadline, record), "--deadline"));
+    return budget ? error_wrap(parse_money(budget, &record->spec.limits.budget_usd), "--budget")
+                  : NULL;
+}

@@ -1,0 +1,16 @@
+/* The flags with which `limit` and `resume` change a job's limits. */
+#pragma once
+
+#include "cli/verb.h"
+#include "job/record.h"
+
+#define OPTION_NEW_DEADLINE                                                        \
+    {                                                                              \
+        "deadline", 0, "TIME", "so long after submission; +TIME for more; or none" \
+    }
+#define OPTION_NEW_BUDGET                                            \
+    {                                                                \
+        "budget", 0, "USD", "the most that rented machines may cost" \
+    }
+
+MUST_USE struct error *limits_apply(const struct call *call, struct record *record);

@@ -1,0 +1,27 @@
+/* A job's inputs on their way from this computer to its store. */
+#pragma once
+
+#include "job/record.h"
+#include "store/parcel.h"
+
+struct upload_item {
+    struct input input;
+    struct parcel parcel;
+};
+
+struct upload {
+    VEC(struct upload_item);
+};
+
+/*
+ * Lists what would be sent, leaving out `out_dir` unless it is NULL, and says what is notable.
+ * Inputs at a URL are fetched first, if `fetch`; else they are left out.
+ */
+MUST_USE struct error *upload_survey(const struct spec *spec, const char *out_dir, bool fetch,
+                                     struct upload *upload);
+void upload_measure(const struct upload *upload, uint64_t *files, uint64_t *bytes);
+
+/* Sends what the store lacks, and enters the inputs in the record. Unless `agreed`, it may ask. */
+MUST_USE struct error *upload_send(struct upload *upload, struct store *store, bool agreed,
+                                   struct record *record);
+void upload_release(struct upload *upload);

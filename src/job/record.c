@@ -1,0 +1,140 @@
+#include "job/record.h"
+
+#include <ctype.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+
+enum { ID_NAME_LEN = 24, ID_RANDOM_LEN = 4, ID_LIMIT = 63 };
+
+void record_release(struct record *record)
+{
+    free(record->id);
+    spec_release(&record->spec);
+    VEC_EACH (input, &record->inputs)
+        free(input->dest);
+    free(record->inputs.items);
+    free(record->reason);
+    free(record->hint);
+    free(record->waiting_for);
+    free(record->blocker);
+    json_decref(record->stored);
+    *record = (struct record){0};
+}
+
+bool job_state_is_final(enum job_state state)
+{
+    return state >= JOB_STOPPED;
+}
+
+/* Ids also name files, units and cloud machines, so they keep to what all of those allow. */
+char *job_id_new(const char *name)
+{
+    struct buf id = {0};
+    for (const char *p = name; *p && id.len < ID_NAME_LEN; p++) {
+        if (isalnum((unsigned char)*p))
+            buf_addc(&id, (char)tolower((unsigned char)*p));
+        else if (id.len && !ends_with(id.data, "-"))
+            buf_addc(&id, '-');
+    }
+    if (!id.len)
+        buf_adds(&id, "job");
+    if (!ends_with(buf_str(&id), "-"))
+        buf_addc(&id, '-');
+
+    /* No vowels, which could spell words, and nothing that looks like something else. */
+    static const char letters[] = "bcdfghjkmnpqrstvwxz23456789";
+    uint64_t dice = 0;
+    if (getentropy(&dice, sizeof dice) < 0)
+        dice = (uint64_t)clock_wall_ms() * (uint64_t)getpid();
+    for (int i = 0; i < ID_RANDOM_LEN; i++, dice /= sizeof letters - 1)
+        buf_addc(&id, letters[dice % (sizeof letters - 1)]);
+    return buf_take(&id);
+}
+
+bool job_id_is_valid(const char *id)
+{
+    size_t len = id ? strspn(id, "abcdefghijklmnopqrstuvwxyz0123456789-") : 0;
+    return len && len <= ID_LIMIT && !id[len] && id[0] != '-';
+}
+
+int64_t record_deadline_ms(const struct record *record)
+{
+    int64_t limit_ms = record->spec.limits.deadline_ms;
+    return limit_ms ? record->created_ms + limit_ms : 0;
+}
+
+const struct snapshot *record_snapshot_before(const struct record *record, int before)
+{
+    for (size_t i = 0; i < SNAPSHOTS_KEPT; i++) {
+        const struct snapshot *snapshot = &record->snapshots[i];
+        if (snapshot->serial && (!before || snapshot->serial < before))
+            return snapshot;
+    }
+    return NULL;
+}
+
+const struct snapshot *record_newest_files(const struct record *record)
+{
+    return record->leftovers.serial ? &record->leftovers : record_snapshot_before(record, 0);
+}
+
+int record_add_snapshot(struct record *record, struct snapshot snapshot, int replaces)
+{
+    record->pulled = 0;
+    record->leftovers = (struct snapshot){0};
+    for (size_t i = 0; replaces && i < SNAPSHOTS_KEPT; i++) {
+        if (record->snapshots[i].serial == replaces) {
+            /* Its checkpoints are no newer than they were. */
+            snapshot.time_ms = record->snapshots[i].time_ms;
+            snapshot.serial = replaces;
+            record->snapshots[i] = snapshot;
+            return replaces;
+        }
+    }
+    snapshot.serial = ++record->last_serial;
+    memmove(&record->snapshots[1], &record->snapshots[0], (SNAPSHOTS_KEPT - 1) * sizeof snapshot);
+    record->snapshots[0] = snapshot;
+    record->resume_before = 0;
+    return snapshot.serial;
+}
+
+void record_add_leftovers(struct record *record, struct snapshot leftovers)
+{
+    leftovers.serial = ++record->last_serial;
+    record->leftovers = leftovers;
+}
+
+bool record_has_unsaved_folder(const struct record *record)
+{
+    const struct attempt *attempt = &record->attempt;
+    return attempt->outcome != OUTCOME_NONE && attempt->running_ms && !attempt->folder_saved;
+}
+
+char *record_remark(const struct record *record)
+{
+    if (record->state == JOB_FAILED)
+        return xstrdup(record->reason);
+    if (record->state == JOB_STOPPED && record->at_limit)
+        return xstrdup("reached its deadline");
+    if (job_state_is_final(record->state))
+        return NULL;
+    if (record->wish != WISH_NONE)
+        return xstrdup(record->wish == WISH_STOP ? "stopping" : "cancelling");
+    if (record->waiting_for)
+        return xasprintf("waiting: %s", record->waiting_for);
+    return record->blocker ? xasprintf("not saving: %s", record->blocker) : NULL;
+}
+
+void record_end_attempt(struct record *record, enum outcome outcome, int64_t now_ms,
+                        const char *reason, const char *hint)
+{
+    record->attempt.outcome = outcome;
+    record->attempt.ended_ms = now_ms;
+    replace_string(&record->reason, xstrdup(reason));
+    replace_string(&record->hint, xstrdup(hint));
+    replace_string(&record->waiting_for, NULL);
+    replace_string(&record->blocker, NULL);
+}

@@ -1,0 +1,136 @@
+/* A job's record: the one value that clients, agents and watchers change, by compare-and-swap. */
+#pragma once
+
+#include "base/hash.h"
+#include "job/spec.h"
+
+enum { RECORD_FORMAT = 1, SNAPSHOTS_KEPT = 3, NO_EXIT_CODE = -1 };
+
+enum job_state {
+    JOB_PENDING,
+    JOB_STARTING,
+    JOB_RUNNING,
+    JOB_RECOVERING,
+    JOB_STOPPED,
+    JOB_SUCCEEDED,
+    JOB_FAILED,
+    JOB_CANCELLED,
+};
+
+/* What the person has asked of a job that is under way. */
+enum wish { WISH_NONE, WISH_STOP, WISH_CANCEL };
+
+/* How an attempt ended. What follows from that is for reconcile() to say. */
+enum outcome {
+    OUTCOME_NONE,
+    OUTCOME_FINISHED,     /* by itself with status 0, and its files are saved */
+    OUTCOME_UNSAVED,      /* the same, but its files are only in its working folder */
+    OUTCOME_FAILED,       /* by itself, with another status */
+    OUTCOME_SETUP_FAILED, /* `setup` did */
+    OUTCOME_INTERRUPTED,  /* the agent was told to end it */
+    OUTCOME_LOST,         /* the agent vanished */
+    OUTCOME_BAD_SNAPSHOT, /* its snapshot could not be read back */
+    OUTCOME_UNRUNNABLE,   /* gpurig could not get as far as running it */
+};
+
+struct attempt {
+    int number;         /* from 1; 0 before the first */
+    int launches;       /* how often its agent was asked for */
+    int agent_pid;      /* set when an agent claims the attempt, which only one can */
+    int restored;       /* the serial of the snapshot that it began from, or 0 */
+    bool progressed;    /* it saved more than logs */
+    bool folder_saved;  /* its working folder holds nothing that the store lacks */
+    int64_t running_ms; /* when `run` began, or 0 */
+    int64_t ended_ms;
+    enum outcome outcome;
+    int exit_code;
+};
+
+enum input_kind { INPUT_WORKDIR, INPUT_MOUNT, INPUT_DATA };
+
+/* Something that the client sent. */
+struct input {
+    enum input_kind kind;
+    char *dest;   /* as in struct mount; "" for the working folder */
+    bool is_file; /* the tree holds one file, which becomes `dest` itself */
+    struct hash tree;
+};
+
+/* What the job had written at one time, as a difference from its inputs. */
+struct snapshot {
+    int serial; /* from 1; 0: there is none */
+    int attempt;
+    struct hash tree;
+    int64_t time_ms;
+    uint64_t files, bytes;
+};
+
+struct record {
+    char *id;
+    struct spec spec;
+    struct {
+        VEC(struct input);
+    } inputs;
+    int64_t created_ms, first_run_ms;
+
+    enum job_state state;
+    enum wish wish;
+    bool at_limit; /* stopped by a limit, not by the person */
+    struct attempt attempt;
+    int64_t previous_ended_ms; /* of the attempt before */
+    char *reason, *hint;       /* why the last attempt ended, and what to do; or NULL */
+    char *waiting_for;         /* or NULL */
+
+    int restarts;  /* after the script's own failures */
+    int fruitless; /* attempts in a row that were cut short with nothing saved */
+
+    struct snapshot snapshots[SNAPSHOTS_KEPT]; /* newest first */
+    struct snapshot leftovers; /* newer still, but perhaps torn: to pull, never to resume from */
+    int last_serial;
+    int resume_before; /* if not 0, resume only from a snapshot with a lower serial */
+    char *blocker;     /* what keeps new files from being saved, or NULL */
+    int pulled;        /* the serial of the snapshot last brought home whole */
+
+    json_t *stored; /* as it was read, so that fields of a later release survive our writing */
+};
+
+json_t *record_to_json(const struct record *record);
+
+/* Checks everything that a path or a size is made from, since a store is not trusted. */
+MUST_USE struct error *record_from_json(json_t *json, struct record *out);
+void record_release(struct record *record);
+
+const char *job_state_name(enum job_state state);
+
+/* Nothing more happens to such a job unless the person resumes it. */
+bool job_state_is_final(enum job_state state);
+
+/* A fresh id for a job of this name, such as "train-k3f9". */
+NONNULL_RESULT char *job_id_new(const char *name);
+bool job_id_is_valid(const char *id);
+
+/* When the deadline falls, or 0. */
+int64_t record_deadline_ms(const struct record *record);
+
+/* The newest snapshot with a serial below `before` (0: any), or NULL. */
+const struct snapshot *record_snapshot_before(const struct record *record, int before);
+
+/* The newest files there are, leftovers included; or NULL. */
+const struct snapshot *record_newest_files(const struct record *record);
+
+/*
+ * Enters a snapshot, and returns its serial. It takes the place of the one numbered `replaces` if
+ * that is still kept, so that a growing log does not push checkpoints out.
+ */
+int record_add_snapshot(struct record *record, struct snapshot snapshot, int replaces);
+void record_add_leftovers(struct record *record, struct snapshot leftovers);
+
+/* Whether the last attempt has ended with files in its working folder that the store lacks. */
+bool record_has_unsaved_folder(const struct record *record);
+
+/* What a person looking at a list of jobs should know of this one, or NULL. The caller frees it. */
+char *record_remark(const struct record *record);
+
+/* Notes how the current attempt ended. `reason` and `hint` may be NULL. */
+void record_end_attempt(struct record *record, enum outcome outcome, int64_t now_ms,
+                        const char *reason, const char *hint);

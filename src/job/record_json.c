@@ -1,0 +1,244 @@
+/* The stored form of a record. Its names are part of the format. */
+#include "job/record.h"
+
+#include "base/file.h"
+#include "base/text.h"
+
+static const char *const state_names[] = {
+    [JOB_PENDING] = "pending",       [JOB_STARTING] = "starting",   [JOB_RUNNING] = "running",
+    [JOB_RECOVERING] = "recovering", [JOB_STOPPED] = "stopped",     [JOB_SUCCEEDED] = "succeeded",
+    [JOB_FAILED] = "failed",         [JOB_CANCELLED] = "cancelled",
+};
+
+static const char *const wish_names[] = {
+    [WISH_NONE] = "none", [WISH_STOP] = "stop", [WISH_CANCEL] = "cancel"};
+
+static const char *const outcome_names[] = {
+    [OUTCOME_NONE] = "none",
+    [OUTCOME_FINISHED] = "finished",
+    [OUTCOME_UNSAVED] = "unsaved",
+    [OUTCOME_FAILED] = "failed",
+    [OUTCOME_SETUP_FAILED] = "setup-failed",
+    [OUTCOME_INTERRUPTED] = "interrupted",
+    [OUTCOME_LOST] = "lost",
+    [OUTCOME_BAD_SNAPSHOT] = "bad-snapshot",
+    [OUTCOME_UNRUNNABLE] = "unrunnable",
+};
+
+static const char *const input_names[] = {
+    [INPUT_WORKDIR] = "workdir", [INPUT_MOUNT] = "mount", [INPUT_DATA] = "data"};
+
+const char *job_state_name(enum job_state state)
+{
+    return state_names[state];
+}
+
+static json_t *snapshot_to_json(const struct snapshot *snapshot)
+{
+    if (!snapshot->serial)
+        return json_null();
+    json_t *json = json_object();
+    json_set_int(json, "serial", snapshot->serial);
+    json_set_int(json, "attempt", snapshot->attempt);
+    json_set_text(json, "tree", hash_name(snapshot->tree).text);
+    json_set_int(json, "time_ms", snapshot->time_ms);
+    json_set_int(json, "files", (int64_t)snapshot->files);
+    json_set_int(json, "bytes", (int64_t)snapshot->bytes);
+    return json;
+}
+
+static json_t *attempt_to_json(const struct attempt *attempt)
+{
+    json_t *json = json_object();
+    json_set_int(json, "number", attempt->number);
+    json_set_int(json, "launches", attempt->launches);
+    json_set_int(json, "agent_pid", attempt->agent_pid);
+    json_set_int(json, "restored", attempt->restored);
+    json_set_bool(json, "progressed", attempt->progressed);
+    json_set_bool(json, "folder_saved", attempt->folder_saved);
+    json_set_int(json, "running_ms", attempt->running_ms);
+    json_set_int(json, "ended_ms", attempt->ended_ms);
+    json_set_text(json, "outcome", outcome_names[attempt->outcome]);
+    json_set_int(json, "exit_code", attempt->exit_code);
+    return json;
+}
+
+static json_t *inputs_to_json(const struct record *record)
+{
+    json_t *inputs = json_array();
+    VEC_EACH (input, &record->inputs) {
+        json_t *json = json_object();
+        json_set_text(json, "kind", input_names[input->kind]);
+        json_set_text(json, "dest", input->dest);
+        json_set_bool(json, "is_file", input->is_file);
+        json_set_text(json, "tree", hash_name(input->tree).text);
+        json_array_append_new(inputs, json);
+    }
+    return inputs;
+}
+
+json_t *record_to_json(const struct record *record)
+{
+    AUTO(json_freep) json_t *json = json_object();
+    json_set_int(json, "format", RECORD_FORMAT);
+    json_set_text(json, "id", record->id);
+    json_object_set_new(json, "spec", spec_to_json(&record->spec));
+    json_object_set_new(json, "inputs", inputs_to_json(record));
+    json_set_int(json, "created_ms", record->created_ms);
+    json_set_int(json, "first_run_ms", record->first_run_ms);
+    json_set_text(json, "state", state_names[record->state]);
+    json_set_text(json, "wish", wish_names[record->wish]);
+    json_set_bool(json, "at_limit", record->at_limit);
+    json_object_set_new(json, "attempt", attempt_to_json(&record->attempt));
+    json_set_int(json, "previous_ended_ms", record->previous_ended_ms);
+    json_set_text(json, "reason", record->reason);
+    json_set_text(json, "hint", record->hint);
+    json_set_text(json, "waiting_for", record->waiting_for);
+    json_set_int(json, "restarts", record->restarts);
+    json_set_int(json, "fruitless", record->fruitless);
+
+    json_t *snapshots = json_array();
+    for (size_t i = 0; i < SNAPSHOTS_KEPT && record->snapshots[i].serial; i++)
+        json_array_append_new(snapshots, snapshot_to_json(&record->snapshots[i]));
+    json_object_set_new(json, "snapshots", snapshots);
+    json_object_set_new(json, "leftovers", snapshot_to_json(&record->leftovers));
+    json_set_int(json, "last_serial", record->last_serial);
+    json_set_int(json, "resume_before", record->resume_before);
+    json_set_text(json, "blocker", record->blocker);
+    json_set_int(json, "pulled", record->pulled);
+
+    json_t *merged = record->stored ? json_deep_copy(record->stored) : json_object();
+    json_object_update_recursive(merged, json);
+    return merged;
+}
+
+/* Reading goes on past a bad field, and remembers the first. */
+struct reader {
+    const char *bad_key;
+};
+
+static bool require(struct reader *reader, const char *key, bool good)
+{
+    if (!good && !reader->bad_key)
+        reader->bad_key = key;
+    return good;
+}
+
+/* The bounds leave room to add and subtract without overflow. */
+static int64_t get_large(struct reader *reader, const json_t *json, const char *key)
+{
+    int64_t value = json_get_int(json, key);
+    return require(reader, key, value >= 0 && value < INT64_MAX / 4) ? value : 0;
+}
+
+static int get_small(struct reader *reader, const json_t *json, const char *key)
+{
+    int64_t value = json_get_int(json, key);
+    return require(reader, key, value >= NO_EXIT_CODE && value < INT32_MAX / 2) ? (int)value : 0;
+}
+
+static unsigned get_word(struct reader *reader, const json_t *json, const char *key,
+                         const char *const names[], size_t count)
+{
+    int found = word_index(json_get_text(json, key), names, count);
+    return require(reader, key, found >= 0) ? (unsigned)found : 0;
+}
+
+static struct hash get_tree(struct reader *reader, const json_t *json)
+{
+    struct hash tree = {0};
+    require(reader, "tree", hash_parse(json_get_text(json, "tree"), &tree));
+    return tree;
+}
+
+static struct snapshot get_snapshot(struct reader *reader, const json_t *json)
+{
+    if (!json_is_object(json))
+        return (struct snapshot){0};
+    return (struct snapshot){
+        .serial = get_small(reader, json, "serial"),
+        .attempt = get_small(reader, json, "attempt"),
+        .tree = get_tree(reader, json),
+        .time_ms = get_large(reader, json, "time_ms"),
+        .files = (uint64_t)get_large(reader, json, "files"),
+        .bytes = (uint64_t)get_large(reader, json, "bytes"),
+    };
+}
+
+static struct attempt get_attempt(struct reader *reader, const json_t *json)
+{
+    return (struct attempt){
+        .number = get_small(reader, json, "number"),
+        .launches = get_small(reader, json, "launches"),
+        .agent_pid = get_small(reader, json, "agent_pid"),
+        .restored = get_small(reader, json, "restored"),
+        .progressed = json_get_bool(json, "progressed"),
+        .folder_saved = json_get_bool(json, "folder_saved"),
+        .running_ms = get_large(reader, json, "running_ms"),
+        .ended_ms = get_large(reader, json, "ended_ms"),
+        .outcome = get_word(reader, json, "outcome", outcome_names, ARRAY_LEN(outcome_names)),
+        .exit_code = get_small(reader, json, "exit_code"),
+    };
+}
+
+static struct input get_input(struct reader *reader, const json_t *json)
+{
+    struct input input = {
+        .kind = get_word(reader, json, "kind", input_names, ARRAY_LEN(input_names)),
+        .dest = xstrdup(json_get_text(json, "dest")),
+        .is_file = json_get_bool(json, "is_file"),
+        .tree = get_tree(reader, json),
+    };
+    require(reader, "dest", input.dest && (input.kind != INPUT_DATA || path_is_plain(input.dest)));
+    return input;
+}
+
+static struct record get_record(struct reader *reader, const json_t *json)
+{
+    struct record record = {
+        .id = xstrdup(json_get_text(json, "id")),
+        .created_ms = get_large(reader, json, "created_ms"),
+        .first_run_ms = get_large(reader, json, "first_run_ms"),
+        .state = get_word(reader, json, "state", state_names, ARRAY_LEN(state_names)),
+        .wish = get_word(reader, json, "wish", wish_names, ARRAY_LEN(wish_names)),
+        .at_limit = json_get_bool(json, "at_limit"),
+        .attempt = get_attempt(reader, json_object_get(json, "attempt")),
+        .previous_ended_ms = get_large(reader, json, "previous_ended_ms"),
+        .reason = xstrdup(json_get_text(json, "reason")),
+        .hint = xstrdup(json_get_text(json, "hint")),
+        .waiting_for = xstrdup(json_get_text(json, "waiting_for")),
+        .restarts = get_small(reader, json, "restarts"),
+        .fruitless = get_small(reader, json, "fruitless"),
+        .leftovers = get_snapshot(reader, json_object_get(json, "leftovers")),
+        .last_serial = get_small(reader, json, "last_serial"),
+        .resume_before = get_small(reader, json, "resume_before"),
+        .blocker = xstrdup(json_get_text(json, "blocker")),
+        .pulled = get_small(reader, json, "pulled"),
+    };
+    require(reader, "id", job_id_is_valid(record.id));
+
+    const json_t *snapshots = json_object_get(json, "snapshots");
+    for (size_t i = 0; i < SNAPSHOTS_KEPT; i++)
+        record.snapshots[i] = get_snapshot(reader, json_array_get(snapshots, i));
+    const json_t *inputs = json_object_get(json, "inputs");
+    for (size_t i = 0; i < json_array_size(inputs); i++)
+        VEC_PUSH(&record.inputs, get_input(reader, json_array_get(inputs, i)));
+    return record;
+}
+
+struct error *record_from_json(json_t *json, struct record *out)
+{
+    int64_t format = json_get_int(json, "format");
+    if (format > RECORD_FORMAT)
+        return error_too_new("record", format, RECORD_FORMAT);
+
+    struct reader reader = {0};
+    require(&reader, "format", format == RECORD_FORMAT);
+    AUTO(record_release) struct record record = get_record(&reader, json);
+    if (reader.bad_key)
+        return error_new(ERR_CORRUPT, "the record has no valid '%s'", reader.bad_key);
+    TRY(spec_from_json(json_object_get(json, "spec"), &record.spec));
+    record.stored = json_incref(json);
+    *out = TAKE_STRUCT(record);
+    return NULL;
+}

@@ -1,0 +1,249 @@
+/* A store in a folder. A file gets its name only once its bytes are on the disk. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/platform.h"
+#include "base/text.h"
+#include "store/store.h"
+
+#define LOCK_NAME ".lock"
+
+/* So much of an interrupted upload is sent again. */
+enum { MOST_UNFLUSHED = 64 };
+
+struct unflushed {
+    char *temp, *path;
+    int fd;
+};
+
+struct folder {
+    struct store store;
+    char *root;
+    struct {
+        VEC(struct unflushed);
+    } unflushed;
+    char *watched;
+    int changes;
+};
+
+static struct folder *folder_of(struct store *store)
+{
+    return (struct folder *)store;
+}
+
+static struct error *locate(struct store *store, const char *key, char **out)
+{
+    AUTO(freep) char *bare = xstrndup(key, strlen(key) - ends_with(key, "/"));
+    if (!path_is_plain(bare))
+        return error_new(ERR_FAILED, "'%s' is no key of a store", key);
+    *out = path_join(folder_of(store)->root, bare);
+    return NULL;
+}
+
+/* Makes the folders above `path` so that they, too, survive a power cut. */
+static struct error *make_parents(const char *path)
+{
+    AUTO(freep) char *dir = path_parent(path);
+    if (dir_exists(dir))
+        return NULL;
+    TRY(make_parents(dir));
+    TRY(dir_make(dir, 0700));
+    AUTO(freep) char *above = path_parent(dir);
+    return dir_sync(above);
+}
+
+static struct error *locate_to_write(struct store *store, const char *key, char **out)
+{
+    AUTO(freep) char *path = NULL;
+    TRY(locate(store, key, &path));
+    TRY(make_parents(path));
+    *out = TAKE(path);
+    return NULL;
+}
+
+static struct version version_of(const char *data, size_t len)
+{
+    struct version version;
+    snprintf(version.text, sizeof version.text, "%s", hash_name(hash_of(data, len)).text);
+    return version;
+}
+
+static struct error *folder_read(struct store *store, const char *key, uint64_t offset,
+                                 size_t limit, struct buf *out, struct version *version)
+{
+    AUTO(freep) char *path = NULL;
+    TRY(locate(store, key, &path));
+    AUTO(closep) int fd = -1;
+    TRY(file_open(path, O_RDONLY, 0, &fd));
+
+    size_t before = out->len;
+    if (lseek(fd, (off_t)offset, SEEK_SET) < 0 || !fd_read(fd, limit, out))
+        return error_errno("cannot read '%s'", path);
+    if (version)
+        *version = version_of(buf_str(out) + before, out->len - before);
+    return NULL;
+}
+
+static struct error *folder_swap(struct store *store, const char *key, const struct buf *data,
+                                 struct version *version)
+{
+    AUTO(freep) char *path = NULL;
+    /* What is being removed must not come back as an empty folder. */
+    TRY(version->text[0] ? locate(store, key, &path) : locate_to_write(store, key, &path));
+    AUTO(freep) char *dir = path_parent(path);
+    AUTO(freep) char *lock_path = path_join(dir, LOCK_NAME);
+    AUTO(closep) int lock = -1;
+    TRY(file_lock(lock_path, true, &lock));
+
+    AUTO(buf_release) struct buf old = {0};
+    struct version found = {0};
+    TRY(error_ignore(folder_read(store, key, 0, SIZE_MAX, &old, &found), ERR_NOT_FOUND));
+    if (!streq(found.text, version->text))
+        return error_new(ERR_CONFLICT, "'%s' was changed by someone else", path);
+    TRY(file_replace(path, data->data, data->len, 0600));
+    *version = version_of(data->data, data->len);
+    return NULL;
+}
+
+static void drop_unflushed(struct folder *folder)
+{
+    VEC_EACH (file, &folder->unflushed) {
+        closep(&file->fd);
+        if (file->temp)
+            unlink(file->temp);
+        free(file->temp);
+        free(file->path);
+    }
+    folder->unflushed.len = 0;
+}
+
+static struct error *name_unflushed(struct folder *folder)
+{
+    /* All syncs come first, so that one commit of the journal serves all renames. */
+    VEC_EACH (file, &folder->unflushed)
+        if (fsync(file->fd) < 0)
+            return error_errno("cannot write '%s'", file->path);
+
+    AUTO(strv_release) struct strv dirs = {0};
+    VEC_EACH (file, &folder->unflushed) {
+        if (rename(file->temp, file->path) < 0)
+            return error_errno("cannot write '%s'", file->path);
+        replace_string(&file->temp, NULL);
+        AUTO(freep) char *dir = path_parent(file->path);
+        if (!strv_has(&dirs, dir))
+            strv_add(&dirs, dir);
+    }
+    VEC_EACH (dir, &dirs)
+        TRY(dir_sync(*dir));
+    return NULL;
+}
+
+static struct error *folder_flush(struct store *store)
+{
+    struct error *err = name_unflushed(folder_of(store));
+    drop_unflushed(folder_of(store));
+    return err;
+}
+
+static struct error *folder_put(struct store *store, const char *key, const void *data, size_t len)
+{
+    struct folder *folder = folder_of(store);
+    char *path = NULL;
+    TRY(locate_to_write(store, key, &path));
+    struct unflushed *file =
+        VEC_PUSH(&folder->unflushed, (struct unflushed){file_temp_name(path), path, -1});
+    file->fd = open(file->temp, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (file->fd < 0 || !fd_write(file->fd, data, len)) {
+        struct error *err = error_errno("cannot write to '%s'", folder->root);
+        drop_unflushed(folder);
+        return err;
+    }
+    fd_start_sync(file->fd);
+    return folder->unflushed.len < MOST_UNFLUSHED ? NULL : folder_flush(store);
+}
+
+static struct error *folder_append(struct store *store, const char *key, const void *data,
+                                   size_t len, bool durable)
+{
+    AUTO(freep) char *path = NULL;
+    TRY(locate_to_write(store, key, &path));
+    AUTO(closep) int fd = -1;
+    TRY(file_open(path, O_WRONLY | O_CREAT | O_APPEND, 0600, &fd));
+    if (!fd_write(fd, data, len) || (durable && fsync(fd) < 0))
+        return error_errno("cannot write '%s'", path);
+    return NULL;
+}
+
+static struct error *folder_list(struct store *store, const char *prefix, struct listing *out)
+{
+    AUTO(freep) char *dir = NULL;
+    TRY(locate(store, prefix, &dir));
+    AUTO(strv_release) struct strv names = {0};
+    TRY(error_ignore(dir_list(dir, &names), ERR_NOT_FOUND));
+
+    int64_t now_ms = clock_wall_ms();
+    VEC_EACH (name, &names) {
+        AUTO(freep) char *path = path_join(dir, *name);
+        struct stat st;
+        if (!streq(*name, LOCK_NAME) && lstat(path, &st) == 0)
+            VEC_PUSH(out, (struct listed){TAKE(*name), now_ms - stat_mtime_ns(&st) / 1000000});
+    }
+    return NULL;
+}
+
+static struct error *folder_remove(struct store *store, const char *key)
+{
+    AUTO(freep) char *path = NULL;
+    TRY(locate(store, key, &path));
+    return path_remove(path);
+}
+
+static struct error *folder_wait(struct store *store, const char *prefix, int timeout_ms)
+{
+    struct folder *folder = folder_of(store);
+    AUTO(freep) char *dir = NULL;
+    TRY(locate(store, prefix, &dir));
+    if (streq(dir, folder->watched)) {
+        dir_changes_wait(folder->changes, timeout_ms);
+        return NULL;
+    }
+    /* Anything may have changed before we began to watch. */
+    closep(&folder->changes);
+    folder->changes = dir_changes_open(dir);
+    replace_string(&folder->watched, TAKE(dir));
+    return NULL;
+}
+
+static void folder_free(struct store *store)
+{
+    struct folder *folder = folder_of(store);
+    drop_unflushed(folder);
+    closep(&folder->changes);
+    free(folder->unflushed.items);
+    free(folder->watched);
+    free(folder->root);
+    free(folder);
+}
+
+static const struct store_ops folder_ops = {
+    .read = folder_read,
+    .swap = folder_swap,
+    .put = folder_put,
+    .flush = folder_flush,
+    .append = folder_append,
+    .list = folder_list,
+    .remove = folder_remove,
+    .wait = folder_wait,
+    .free = folder_free,
+};
+
+struct store *store_in_folder(const char *path)
+{
+    struct folder *folder = xmalloc(sizeof *folder);
+    *folder = (struct folder){.store = {&folder_ops}, .root = xstrdup(path), .changes = -1};
+    return &folder->store;
+}

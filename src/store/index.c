@@ -1,0 +1,202 @@
+#include "store/index.h"
+
+#include <sqlite3.h>
+
+#include "base/dirs.h"
+#include "base/file.h"
+
+#define COLUMNS "id, name, target, under_way, created_ms, summary, out_dir"
+#define SELECT_JOBS(rest) "SELECT " COLUMNS " FROM jobs " rest
+#define NEWEST_FIRST " ORDER BY created_ms DESC"
+
+enum { BUSY_TIMEOUT_MS = 30000 };
+
+/* Rows lie in the order of their age, so that listing them all is one pass. */
+static const char schema[] = "PRAGMA journal_mode = WAL;"
+                             "BEGIN IMMEDIATE;"
+                             "CREATE TABLE IF NOT EXISTS jobs ("
+                             "  id TEXT NOT NULL UNIQUE, name TEXT NOT NULL, target TEXT NOT NULL,"
+                             "  under_way INTEGER NOT NULL, created_ms INTEGER NOT NULL,"
+                             "  summary TEXT NOT NULL, out_dir TEXT,"
+                             "  PRIMARY KEY (created_ms, id)) WITHOUT ROWID;"
+                             "CREATE INDEX IF NOT EXISTS by_name ON jobs (name);"
+                             "CREATE INDEX IF NOT EXISTS live ON jobs (created_ms) WHERE under_way;"
+                             "PRAGMA user_version = 1;"
+                             "COMMIT;";
+
+/* A power cut may cost the last changes, but never the file; and no verb waits for the disk. */
+static const char settings[] = "PRAGMA synchronous = NORMAL;"
+                               "PRAGMA wal_autocheckpoint = 64;"
+                               "PRAGMA journal_size_limit = 0;"
+                               "PRAGMA mmap_size = 268435456;";
+
+struct index {
+    sqlite3 *db;
+    char *path;
+};
+
+static struct error *failure(const struct index *index)
+{
+    int code = sqlite3_errcode(index->db);
+    struct error *err =
+        error_new(code == SQLITE_FULL ? ERR_NO_SPACE : ERR_FAILED, "cannot use the index '%s': %s",
+                  index->path, sqlite3_errmsg(index->db));
+    if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB)
+        return error_hint(err,
+                          "delete it, then run 'gpurig ps --refresh --on TARGET' for each target");
+    return code == SQLITE_IOERR ? error_hint(err, "is its disk full?") : err;
+}
+
+static void finalizep(sqlite3_stmt **statement)
+{
+    sqlite3_finalize(*statement);
+}
+
+static struct error *prepare(struct index *index, const char *sql, sqlite3_stmt **out)
+{
+    return sqlite3_prepare_v2(index->db, sql, -1, out, NULL) == SQLITE_OK ? NULL : failure(index);
+}
+
+static struct error *execute(struct index *index, const char *sql)
+{
+    /* Turning a new file to WAL does not wait for others as all else does. */
+    for (int waited_ms = 0;; waited_ms += sqlite3_sleep(10)) {
+        int code = sqlite3_exec(index->db, sql, NULL, NULL, NULL);
+        if (code != SQLITE_BUSY || waited_ms > BUSY_TIMEOUT_MS)
+            return code == SQLITE_OK ? NULL : failure(index);
+    }
+}
+
+static struct error *read_format(struct index *index, int *out)
+{
+    AUTO(finalizep) sqlite3_stmt *statement = NULL;
+    TRY(prepare(index, "PRAGMA user_version", &statement));
+    if (sqlite3_step(statement) != SQLITE_ROW)
+        return failure(index);
+    *out = sqlite3_column_int(statement, 0);
+    return NULL;
+}
+
+struct error *index_open(struct index **out)
+{
+    AUTO(index_freep) struct index *index = xcalloc(1, sizeof *index);
+    index->path = dirs_data("index.db");
+    AUTO(freep) char *dir = path_parent(index->path);
+    TRY(dir_make(dir, 0700));
+    const int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
+    if (sqlite3_open_v2(index->path, &index->db, flags, NULL) != SQLITE_OK)
+        return failure(index);
+    sqlite3_busy_timeout(index->db, BUSY_TIMEOUT_MS);
+
+    int format = 0;
+    TRY(read_format(index, &format));
+    if (format > INDEX_FORMAT)
+        return error_too_new("index", format, INDEX_FORMAT);
+    TRY(execute(index, settings));
+    if (!format)
+        TRY(execute(index, schema));
+    *out = TAKE(index);
+    return NULL;
+}
+
+void index_freep(struct index **index)
+{
+    if (!*index)
+        return;
+    sqlite3_close((*index)->db);
+    free((*index)->path);
+    free(TAKE(*index));
+}
+
+static void bind_text(sqlite3_stmt *statement, int at, const char *text)
+{
+    sqlite3_bind_text(statement, at, text, -1, SQLITE_STATIC);
+}
+
+static struct error *finish(struct index *index, sqlite3_stmt *statement)
+{
+    return sqlite3_step(statement) == SQLITE_DONE ? NULL : failure(index);
+}
+
+struct error *index_put(struct index *index, const struct index_row *row)
+{
+    AUTO(finalizep) sqlite3_stmt *statement = NULL;
+    TRY(prepare(index,
+                "INSERT INTO jobs (" COLUMNS ") VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)"
+                " ON CONFLICT (id) DO UPDATE SET name = ?2, target = ?3, under_way = ?4,"
+                " created_ms = ?5, summary = ?6, out_dir = coalesce(?7, out_dir)",
+                &statement));
+    bind_text(statement, 1, row->id);
+    bind_text(statement, 2, row->name);
+    bind_text(statement, 3, row->target);
+    sqlite3_bind_int(statement, 4, row->under_way);
+    sqlite3_bind_int64(statement, 5, row->created_ms);
+    bind_text(statement, 6, row->summary);
+    bind_text(statement, 7, row->out_dir);
+    return finish(index, statement);
+}
+
+struct error *index_remove(struct index *index, const char *id)
+{
+    AUTO(finalizep) sqlite3_stmt *statement = NULL;
+    TRY(prepare(index, "DELETE FROM jobs WHERE id = ?1", &statement));
+    bind_text(statement, 1, id);
+    return finish(index, statement);
+}
+
+static const char *column_text(sqlite3_stmt *statement, int at)
+{
+    return (const char *)sqlite3_column_text(statement, at);
+}
+
+static struct error *visit_rows(struct index *index, sqlite3_stmt *statement, index_visitor *visit,
+                                void *context, bool *any)
+{
+    int code = SQLITE_OK;
+    while ((code = sqlite3_step(statement)) == SQLITE_ROW) {
+        struct index_row row = {
+            .id = column_text(statement, 0),
+            .name = column_text(statement, 1),
+            .target = column_text(statement, 2),
+            .under_way = sqlite3_column_int(statement, 3),
+            .created_ms = sqlite3_column_int64(statement, 4),
+            .summary = column_text(statement, 5),
+            .out_dir = column_text(statement, 6),
+        };
+        visit(context, &row);
+        *any = true;
+    }
+    return code == SQLITE_DONE ? NULL : failure(index);
+}
+
+struct error *index_recent(struct index *index, int limit, index_visitor *visit, void *context)
+{
+    AUTO(finalizep) sqlite3_stmt *statement = NULL;
+    TRY(prepare(index, SELECT_JOBS(NEWEST_FIRST " LIMIT ?1"), &statement));
+    sqlite3_bind_int(statement, 1, limit);
+    return visit_rows(index, statement, visit, context, &(bool){false});
+}
+
+struct error *index_under_way(struct index *index, index_visitor *visit, void *context)
+{
+    AUTO(finalizep) sqlite3_stmt *statement = NULL;
+    TRY(prepare(index, SELECT_JOBS("INDEXED BY live WHERE under_way" NEWEST_FIRST), &statement));
+    return visit_rows(index, statement, visit, context, &(bool){false});
+}
+
+struct error *index_find(struct index *index, const char *word, index_visitor *visit, void *context)
+{
+    static const char *const queries[] = {
+        SELECT_JOBS("WHERE id = ?1"),
+        SELECT_JOBS("WHERE name = ?1" NEWEST_FIRST),
+        SELECT_JOBS("WHERE id > ?1 AND id < ?1 || '~' AND ?1 != ''" NEWEST_FIRST),
+    };
+    bool any = false;
+    for (size_t i = 0; !any && i < ARRAY_LEN(queries); i++) {
+        AUTO(finalizep) sqlite3_stmt *statement = NULL;
+        TRY(prepare(index, queries[i], &statement));
+        bind_text(statement, 1, word);
+        TRY(visit_rows(index, statement, visit, context, &any));
+    }
+    return NULL;
+}

@@ -1,0 +1,104 @@
+#include "store/job.h"
+
+#include "base/text.h"
+
+enum { RECORD_LIMIT = 16 << 20 };
+
+static char *record_key(const char *id)
+{
+    return xasprintf("jobs/%s/record.json", id);
+}
+
+char *job_stream_key(const char *id, const char *stream, int attempt)
+{
+    return xasprintf("jobs/%s/%s.%d", id, stream, attempt);
+}
+
+char *job_objects_prefix(const char *id)
+{
+    return xasprintf("jobs/%s/objects/", id);
+}
+
+static struct error *read_record(struct store *store, const char *id, struct job *out)
+{
+    AUTO(job_release) struct job job = {.store = store};
+    AUTO(freep) char *key = record_key(id);
+    AUTO(buf_release) struct buf text = {0};
+    TRY(store->ops->read(store, key, 0, RECORD_LIMIT, &text, &job.version));
+    AUTO(json_freep) json_t *json = NULL;
+    TRY(json_parse(text.data, text.len, &json));
+    TRY(record_from_json(json, &job.record));
+    if (!streq(job.record.id, id))
+        return error_new(ERR_CORRUPT, "the record is that of '%s'", job.record.id);
+    *out = TAKE_STRUCT(job);
+    return NULL;
+}
+
+struct error *job_open(struct store *store, const char *id, struct job *out)
+{
+    struct error *err = read_record(store, id, out);
+    if (error_is(err, ERR_NOT_FOUND)) {
+        error_free(err);
+        return error_new(ERR_NOT_FOUND, "job %s is not in its store", id);
+    }
+    return error_is(err, ERR_UNREACHABLE) ? err : error_wrap(err, "cannot read job %s", id);
+}
+
+struct error *job_refresh(struct job *job)
+{
+    struct job fresh = {0};
+    TRY(job_open(job->store, job->record.id, &fresh));
+    job_release(job);
+    *job = fresh;
+    return NULL;
+}
+
+void job_release(struct job *job)
+{
+    record_release(&job->record);
+}
+
+struct error *job_commit(struct job *job)
+{
+    AUTO(json_freep) json_t *json = record_to_json(&job->record);
+    AUTO(buf_release) struct buf text = {0};
+    buf_add_json(&text, json);
+    buf_addc(&text, '\n');
+    AUTO(freep) char *key = record_key(job->record.id);
+    return job->store->ops->swap(job->store, key, &text, &job->version);
+}
+
+struct error *job_change(struct job *job, struct error *(*change)(struct record *, void *),
+                         void *context)
+{
+    for (;;) {
+        TRY(job_refresh(job));
+        TRY(change(&job->record, context));
+        struct error *err = job_commit(job);
+        if (!error_is(err, ERR_CONFLICT))
+            return err;
+        error_free(err);
+    }
+}
+
+struct error *job_wait(struct job *job, int timeout_ms)
+{
+    AUTO(freep) char *prefix = xasprintf("jobs/%s/", job->record.id);
+    return job->store->ops->wait(job->store, prefix, timeout_ms);
+}
+
+struct error *job_list(struct store *store, struct strv *out)
+{
+    AUTO(listing_release) struct listing listing = {0};
+    TRY(store->ops->list(store, "jobs/", &listing));
+    VEC_EACH (item, &listing)
+        if (job_id_is_valid(item->name))
+            strv_add(out, item->name);
+    return NULL;
+}
+
+struct error *job_remove(struct store *store, const char *id)
+{
+    AUTO(freep) char *prefix = xasprintf("jobs/%s/", id);
+    return store->ops->remove(store, prefix);
+}

@@ -1,0 +1,38 @@
+/*
+ * A job in a store. Below "jobs/ID/" lie its record, for each attempt N a "log.N", "events.N" and
+ * "gpus.N", and under "objects/" its snapshots.
+ */
+#pragma once
+
+#include "job/record.h"
+#include "store/store.h"
+
+struct job {
+    struct store *store; /* borrowed */
+    struct record record;
+    struct version version; /* of the record as it was last read or written */
+};
+
+/* A job that is not there is ERR_NOT_FOUND. */
+MUST_USE struct error *job_open(struct store *store, const char *id, struct job *out);
+MUST_USE struct error *job_refresh(struct job *job);
+void job_release(struct job *job);
+
+/* Writes the record; ERR_CONFLICT if it changed since it was read, or a new job's id is taken. */
+MUST_USE struct error *job_commit(struct job *job);
+
+/* Applies `change` and commits, again on a fresh record for as long as others get in first. */
+MUST_USE struct error *job_change(struct job *job, struct error *(*change)(struct record *, void *),
+                                  void *context);
+
+/* Returns when the record, a log or the events may have changed. */
+MUST_USE struct error *job_wait(struct job *job, int timeout_ms);
+
+NONNULL_RESULT char *job_stream_key(const char *id, const char *stream, int attempt);
+NONNULL_RESULT char *job_objects_prefix(const char *id);
+
+/* Appends the ids of all jobs in a store. */
+MUST_USE struct error *job_list(struct store *store, struct strv *out);
+
+/* Removes a job with its logs and snapshots. */
+MUST_USE struct error *job_remove(struct store *store, const char *id);

@@ -1,0 +1,82 @@
+/* A manifest lists a tree of files, folders and links, sorted by path: an input or a snapshot. */
+#pragma once
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/strv.h"
+
+enum { MANIFEST_FORMAT = 1, PIECE_BYTES = 4 << 20 };
+
+/* The values are part of the format. */
+enum entry_type {
+    ENTRY_FILE = 'f',
+    ENTRY_DIR = 'd',
+    ENTRY_LINK = 'l',
+    ENTRY_GONE = 'x', /* in a snapshot: an input that the job removed */
+};
+
+/* A stretch of an object. */
+struct piece {
+    struct hash object;
+    uint32_t offset, len;
+};
+
+struct entry {
+    char *path; /* always plain: see path_is_plain */
+    char *link; /* where a link points */
+    struct piece *pieces;
+    uint32_t piece_count;
+    uint16_t mode;
+    uint8_t type;
+    bool was_sent : 1; /* not stored: the inputs have something at this path */
+    bool as_sent : 1;  /* not stored: and this is it */
+    uint64_t size;
+    int64_t mtime_ns;
+    uint64_t stamp;      /* changes whenever the file is written or replaced; 0: unknown */
+    struct hash content; /* the hash of the hashes of each PIECE_BYTES */
+};
+
+struct manifest {
+    VEC(struct entry);
+};
+
+struct entry entry_copy(const struct entry *entry);
+void entry_release(struct entry *entry);
+
+/* Whether two looks at a path saw the same thing, going by type, size and time alone. */
+bool entry_looks_same(const struct entry *a, const struct entry *b);
+
+/* The same, and nothing has touched it in between. */
+bool entry_untouched(const struct entry *a, const struct entry *b);
+
+/* Gives `entry` the pieces and the content hash of `from`. */
+void entry_take_content(struct entry *entry, const struct entry *from);
+
+void manifest_sort(struct manifest *tree);
+const struct entry *manifest_find(const struct manifest *tree, const char *path);
+void manifest_release(struct manifest *tree);
+
+/* Counts files and links, and their bytes. */
+void manifest_measure(const struct manifest *tree, uint64_t *files, uint64_t *bytes);
+
+/* Moves the entries of `over` into `tree`, in place of those with the same paths. */
+void manifest_overlay(struct manifest *tree, struct manifest *over);
+
+/* Walks two trees side by side. At each path one of `a` and `b` may be NULL. */
+struct manifest_pair {
+    const struct manifest *trees[2];
+    size_t at[2];
+    struct entry *a, *b;
+    const char *path;
+};
+
+bool manifest_pair_next(struct manifest_pair *pair);
+
+void manifest_encode(const struct manifest *tree, struct buf *out);
+
+/* Accepts only sorted, plain paths and sizes that add up, whoever wrote the bytes. */
+MUST_USE struct error *manifest_decode(const void *data, size_t len, struct manifest *out);
+
+/* A tree as a file among the caches. One that is missing or damaged reads as empty. */
+void manifest_recall(const char *path, struct manifest *out);
+MUST_USE struct error *manifest_remember(const char *path, const struct manifest *tree);

@@ -1,0 +1,190 @@
+#include "store/objects.h"
+
+#include "base/file.h"
+
+/* Pieces shorter than this share an object. */
+enum { PACKED_BELOW = PIECE_BYTES / 8, OBJECT_LIMIT = 1 << 30 };
+
+static char *object_key(const struct objects *objects, struct hash name)
+{
+    return xasprintf("%s%s", objects->prefix, hash_name(name).text);
+}
+
+struct error *objects_read(const struct objects *objects, struct hash name, struct buf *out)
+{
+    AUTO(freep) char *key = object_key(objects, name);
+    buf_set_len(out, 0);
+    struct error *err = objects->store->ops->read(objects->store, key, 0, OBJECT_LIMIT, out, NULL);
+    if (error_is(err, ERR_NOT_FOUND)) {
+        error_free(err);
+        return error_new(ERR_CORRUPT, "'%s' is missing from the store", key);
+    }
+    if (!err && !hash_equal(hash_of(out->data, out->len), name))
+        return error_new(ERR_CORRUPT, "'%s' in the store is damaged", key);
+    return err;
+}
+
+struct error *objects_read_manifest(const struct objects *objects, struct hash name,
+                                    struct manifest *out)
+{
+    AUTO(buf_release) struct buf bytes = {0};
+    TRY(objects_read(objects, name, &bytes));
+    return manifest_decode(bytes.data, bytes.len, out);
+}
+
+struct error *objects_list(const struct objects *objects, struct hashset *out)
+{
+    AUTO(listing_release) struct listing listing = {0};
+    TRY(objects->store->ops->list(objects->store, objects->prefix, &listing));
+    struct hash name;
+    VEC_EACH (item, &listing)
+        if (hash_parse(item->name, &name))
+            hashset_add(out, name);
+    return NULL;
+}
+
+static struct error *mark_needed(const struct objects *objects, struct hash name,
+                                 struct hashset *needed)
+{
+    AUTO(manifest_release) struct manifest tree = {0};
+    TRY(objects_read_manifest(objects, name, &tree));
+    hashset_add(needed, name);
+    VEC_EACH (entry, &tree)
+        for (size_t i = 0; i < entry->piece_count; i++)
+            hashset_add(needed, entry->pieces[i].object);
+    return NULL;
+}
+
+struct error *objects_collect(const struct objects *objects, const struct hash trees[],
+                              size_t count)
+{
+    AUTO(hashset_release) struct hashset needed = {0}, marked = {0};
+    for (size_t i = 0; i < count; i++)
+        if (hashset_add(&marked, trees[i]))
+            TRY(error_ignore(mark_needed(objects, trees[i], &needed), ERR_CORRUPT));
+
+    AUTO(listing_release) struct listing listing = {0};
+    TRY(objects->store->ops->list(objects->store, objects->prefix, &listing));
+    VEC_EACH (item, &listing) {
+        struct hash name;
+        if (hash_parse(item->name, &name) && hashset_has(&needed, name))
+            continue;
+        AUTO(freep) char *key = xasprintf("%s%s", objects->prefix, item->name);
+        TRY(objects->store->ops->remove(objects->store, key));
+    }
+    return NULL;
+}
+
+struct error *packer_start(struct packer *packer)
+{
+    return objects_list(&packer->objects, &packer->present);
+}
+
+bool packer_has(const struct packer *packer, const struct entry *entry)
+{
+    for (size_t i = 0; i < entry->piece_count; i++)
+        if (!hashset_has(&packer->present, entry->pieces[i].object))
+            return false;
+    return true;
+}
+
+static struct error *put_object(struct packer *packer, struct hash name, const struct buf *bytes)
+{
+    if (!hashset_add(&packer->present, name))
+        return NULL;
+    AUTO(freep) char *key = object_key(&packer->objects, name);
+    packer->bytes_put += bytes->len;
+    return packer->objects.store->ops->put(packer->objects.store, key, bytes->data, bytes->len);
+}
+
+struct error *packer_finish(struct packer *packer)
+{
+    if (!packer->packed.len)
+        return NULL;
+    struct hash name = hash_of(packer->pack.data, packer->pack.len);
+    VEC_EACH (piece, &packer->packed)
+        (*piece)->object = name;
+    packer->packed.len = 0;
+    struct error *err = put_object(packer, name, &packer->pack);
+    buf_set_len(&packer->pack, 0);
+    return err;
+}
+
+/* Only the last piece of a file can be short, so `piece` does not move any more. */
+static struct error *pack_piece(struct packer *packer, struct piece *piece)
+{
+    if (packer->pack.len + piece->len > PIECE_BYTES)
+        TRY(packer_finish(packer));
+    piece->offset = (uint32_t)packer->pack.len;
+    buf_add(&packer->pack, packer->piece.data, piece->len);
+    VEC_PUSH(&packer->packed, piece);
+    return NULL;
+}
+
+/* Reads the next piece of a file, and adds its hash to `hashes` unless it is empty. */
+static bool read_piece(int fd, struct buf *piece, struct buf *hashes, struct hash *hash)
+{
+    buf_set_len(piece, 0);
+    if (!fd_read(fd, PIECE_BYTES, piece))
+        return false;
+    *hash = hash_of(piece->data, piece->len);
+    buf_add(hashes, hash->bytes, piece->len ? HASH_BYTES : 0);
+    return true;
+}
+
+struct error *packer_add(struct packer *packer, int fd, struct entry *entry)
+{
+    AUTO(buf_release) struct buf hashes = {0};
+    entry_take_content(entry, &(struct entry){0});
+    entry->size = 0;
+    do {
+        struct hash hash;
+        if (!read_piece(fd, &packer->piece, &hashes, &hash))
+            return error_errno("cannot read '%s'", entry->path);
+        if (!packer->piece.len)
+            break;
+
+        entry->pieces = xrealloc(entry->pieces, (entry->piece_count + 1) * sizeof *entry->pieces);
+        struct piece *piece = &entry->pieces[entry->piece_count++];
+        *piece = (struct piece){.object = hash, .len = (uint32_t)packer->piece.len};
+        TRY(piece->len < PACKED_BELOW ? pack_piece(packer, piece)
+                                      : put_object(packer, hash, &packer->piece));
+        entry->size += piece->len;
+        packer->bytes_read += piece->len;
+        if (packer->progress)
+            packer->progress(packer->context, packer->bytes_read);
+    } while (packer->piece.len == PIECE_BYTES);
+    entry->content = hash_of(hashes.data, hashes.len);
+    return NULL;
+}
+
+struct error *packer_seal(struct packer *packer, const struct manifest *tree, struct hash *out)
+{
+    AUTO(buf_release) struct buf bytes = {0};
+    manifest_encode(tree, &bytes);
+    struct hash name = hash_of(bytes.data, bytes.len);
+    TRY(put_object(packer, name, &bytes));
+    TRY(packer->objects.store->ops->flush(packer->objects.store));
+    *out = name;
+    return NULL;
+}
+
+void packer_release(struct packer *packer)
+{
+    hashset_release(&packer->present);
+    buf_release(&packer->piece);
+    buf_release(&packer->pack);
+    free(packer->packed.items);
+}
+
+bool fd_content_hash(int fd, struct hash *out)
+{
+    AUTO(buf_release) struct buf piece = {0}, hashes = {0};
+    struct hash hash;
+    do {
+        if (!read_piece(fd, &piece, &hashes, &hash))
+            return false;
+    } while (piece.len == PIECE_BYTES);
+    *out = hash_of(hashes.data, hashes.len);
+    return true;
+}

@@ -1,0 +1,64 @@
+/*
+ * Objects are named by the hash of their bytes, and lie together below one prefix. An object is
+ * one piece of a large file, a pack of small files, or a manifest.
+ */
+#pragma once
+
+#include "base/hashset.h"
+#include "store/manifest.h"
+#include "store/store.h"
+
+struct objects {
+    struct store *store;
+    const char *prefix;
+};
+
+/* Replaces the contents of `out`. A missing or damaged object is ERR_CORRUPT. */
+MUST_USE struct error *objects_read(const struct objects *objects, struct hash name,
+                                    struct buf *out);
+MUST_USE struct error *objects_read_manifest(const struct objects *objects, struct hash name,
+                                             struct manifest *out);
+
+/* Adds the names of all objects to a set. */
+MUST_USE struct error *objects_list(const struct objects *objects, struct hashset *out);
+
+/*
+ * Removes whatever none of these trees needs. Nobody else may be adding objects. If a tree cannot
+ * be read, nothing is removed; one that is itself damaged needs nothing.
+ */
+MUST_USE struct error *objects_collect(const struct objects *objects, const struct hash trees[],
+                                       size_t count);
+
+/* Turns files into objects. Fill in the first member, and leave the rest zero. */
+struct packer {
+    struct objects objects;
+    void (*progress)(void *context, uint64_t bytes_read); /* or NULL */
+    void *context;
+    uint64_t bytes_read, bytes_put;
+
+    struct hashset present;
+    struct buf piece, pack;
+    struct {
+        VEC(struct piece *);
+    } packed; /* waiting to learn the name of `pack` */
+};
+
+MUST_USE struct error *packer_start(struct packer *packer);
+
+/* Whether the store has every piece of an entry. */
+bool packer_has(const struct packer *packer, const struct entry *entry);
+
+/*
+ * Reads `fd` to its end, and sets the entry's size, content and pieces. The pieces must stay alive
+ * until packer_finish, which completes them.
+ */
+MUST_USE struct error *packer_add(struct packer *packer, int fd, struct entry *entry);
+MUST_USE struct error *packer_finish(struct packer *packer);
+
+/* Stores a tree of finished entries. On return it and all that it needs are durable. */
+MUST_USE struct error *packer_seal(struct packer *packer, const struct manifest *tree,
+                                   struct hash *out);
+void packer_release(struct packer *packer);
+
+/* What entry.content would be for the rest of this file. Fails with errno set. */
+MUST_USE bool fd_content_hash(int fd, struct hash *out);

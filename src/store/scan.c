@@ -1,0 +1,159 @@
+#include "store/scan.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/platform.h"
+#include "base/text.h"
+
+struct walk {
+    const struct scan *scan;
+    const char *root;
+    size_t prefix_len;
+    struct buf path;
+    struct manifest *tree;
+};
+
+bool scanned_is_clutter(const struct scanned *item)
+{
+    static const char *const names[] = {
+        ".DS_Store",     ".cache",      ".git", ".hg",   ".ipynb_checkpoints", ".mypy_cache",
+        ".pytest_cache", ".ruff_cache", ".tox", ".venv", "__pycache__",        "gpurig-out",
+    };
+    if (word_index(item->name, names, ARRAY_LEN(names)) >= 0)
+        return true;
+    if (!S_ISDIR(item->st->st_mode))
+        return false;
+    AUTO(freep) char *mark = path_join(item->name, "pyvenv.cfg");
+    return faccessat(item->dir_fd, mark, F_OK, 0) == 0;
+}
+
+uint64_t stat_stamp(const struct stat *st)
+{
+    /* The odd factor spreads the inode, so that no change of one undoes a change of the other. */
+    uint64_t stamp = (uint64_t)stat_ctime_ns(st) ^ (uint64_t)st->st_ino * 0x9e3779b97f4a7c15U;
+    return stamp ? stamp : 1;
+}
+
+static void add_entry(struct manifest *tree, const struct scanned *item)
+{
+    struct entry entry = {.type = ENTRY_DIR, .mode = item->st->st_mode & 0777};
+    if (S_ISLNK(item->st->st_mode)) {
+        char target[PATH_MAX];
+        ssize_t len = readlinkat(item->dir_fd, item->name, target, sizeof target);
+        if (len <= 0)
+            return;
+        entry.type = ENTRY_LINK;
+        entry.link = xstrndup(target, (size_t)len);
+    } else if (S_ISREG(item->st->st_mode)) {
+        entry.type = ENTRY_FILE;
+        entry.size = (uint64_t)item->st->st_size;
+        entry.mtime_ns = stat_mtime_ns(item->st);
+        entry.stamp = stat_stamp(item->st);
+    }
+    entry.path = xstrdup(item->path);
+    VEC_PUSH(tree, entry);
+}
+
+static enum pick consider(const struct walk *walk, const struct scanned *item)
+{
+    mode_t mode = item->st->st_mode;
+    if (!S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode))
+        return PICK_SKIP;
+    enum pick pick = walk->scan->pick ? walk->scan->pick(walk->scan->context, item) : PICK_TAKE;
+    if (pick == PICK_TAKE)
+        add_entry(walk->tree, item);
+    return pick;
+}
+
+static struct error *unreadable(const struct walk *walk)
+{
+    if (errno == ENOENT || errno == ENOTDIR || errno == ELOOP)
+        return NULL;
+    const char *below = buf_str(&walk->path) + walk->prefix_len;
+    return error_errno("cannot list '%s/%s'", walk->root, below + (*below == '/'));
+}
+
+static void closedirp(DIR **dir)
+{
+    if (*dir)
+        closedir(*dir);
+}
+
+/* Takes `fd` over. */
+static struct error *walk_dir(struct walk *walk, int fd, bool taken)
+{
+    AUTO(closedirp) DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+    if (!dir) {
+        closep(&fd);
+        return unreadable(walk);
+    }
+    size_t dir_len = walk->path.len;
+    for (const struct dirent *found = readdir(dir); found; found = readdir(dir)) {
+        const char *name = found->d_name;
+        if (streq(name, ".") || streq(name, ".."))
+            continue;
+        buf_set_len(&walk->path, dir_len);
+        if (dir_len)
+            buf_addc(&walk->path, '/');
+        buf_adds(&walk->path, name);
+
+        struct stat st;
+        if (fstatat(fd, name, &st, AT_SYMLINK_NOFOLLOW) < 0) {
+            TRY(unreadable(walk));
+            continue;
+        }
+        enum pick pick = consider(walk, &(struct scanned){walk->path.data, name, fd, &st, taken});
+        if (pick == PICK_STOP)
+            return error_new(ERR_INTERRUPTED, "the scan was stopped");
+        if (pick != PICK_SKIP && S_ISDIR(st.st_mode)) {
+            int inner = openat(fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+            TRY(walk_dir(walk, inner, pick == PICK_TAKE));
+        }
+    }
+    return NULL;
+}
+
+struct error *scan_tree(const struct scan *scan, const char *root, const char *prefix,
+                        struct manifest *out)
+{
+    struct stat st;
+    if (stat(root, &st) < 0)
+        return error_errno("cannot open '%s'", root);
+
+    struct walk walk = {.scan = scan, .root = root, .prefix_len = strlen(prefix), .tree = out};
+    if (!S_ISDIR(st.st_mode)) {
+        consider(&walk, &(struct scanned){prefix, root, AT_FDCWD, &st, false});
+        return NULL;
+    }
+    buf_adds(&walk.path, prefix);
+    struct error *err = walk_dir(&walk, open(root, O_RDONLY | O_DIRECTORY | O_CLOEXEC), false);
+    buf_release(&walk.path);
+    return err;
+}
+
+struct allowance {
+    uint64_t names, bytes;
+    bool spent;
+};
+
+static enum pick spend(void *context, const struct scanned *item)
+{
+    struct allowance *left = context;
+    uint64_t bytes = S_ISREG(item->st->st_mode) ? (uint64_t)item->st->st_size : 0;
+    left->spent = !left->names || bytes > left->bytes;
+    left->names--;
+    left->bytes -= bytes;
+    return left->spent ? PICK_STOP : PICK_ENTER;
+}
+
+bool path_exceeds(const char *path, uint64_t names, uint64_t bytes)
+{
+    struct allowance left = {names, bytes};
+    error_free(scan_tree(&(struct scan){spend, &left}, path, "", &(struct manifest){0}));
+    return left.spent;
+}

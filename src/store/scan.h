@@ -1,0 +1,43 @@
+/* Lists a folder as a tree, without reading any file. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "store/manifest.h"
+
+struct scanned {
+    const char *path; /* as it would be in the tree */
+    const char *name; /* within `dir_fd` */
+    int dir_fd;
+    const struct stat *st;
+    bool parent_taken;
+};
+
+enum pick {
+    PICK_SKIP,
+    PICK_TAKE,
+    PICK_ENTER, /* leave it out, but look inside if it is a folder */
+    PICK_STOP,  /* end the scan with ERR_INTERRUPTED */
+};
+
+struct scan {
+    enum pick (*pick)(void *context, const struct scanned *item); /* NULL takes everything */
+    void *context;
+};
+
+/*
+ * Appends, unsorted, what is in the folder `root`, each path after `prefix`; if `root` is a file,
+ * that alone, as `prefix`. Only `root` is followed if it is a link. Devices, pipes and sockets are
+ * left out, and so is what vanishes meanwhile.
+ */
+MUST_USE struct error *scan_tree(const struct scan *scan, const char *root, const char *prefix,
+                                 struct manifest *out);
+
+/* Caches, environments, version control and earlier results: neither sent nor kept by default. */
+bool scanned_is_clutter(const struct scanned *item);
+
+/* Whether a file or tree holds more names or bytes than these. It looks no further than that. */
+bool path_exceeds(const char *path, uint64_t names, uint64_t bytes);
+
+/* See entry.stamp. */
+uint64_t stat_stamp(const struct stat *st);

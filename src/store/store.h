@@ -1,0 +1,74 @@
+/*
+ * A store holds bytes under keys, which are plain relative paths. A prefix is a key with a slash
+ * after it. One handle serves one thread.
+ */
+#pragma once
+
+#include "base/error.h"
+
+/* Names one state of a key, for compare-and-swap. "" means that the key is absent. */
+struct version {
+    char text[80];
+};
+
+struct listed {
+    char *name;
+    int64_t age_ms; /* by the store's own clock */
+};
+
+struct listing {
+    VEC(struct listed);
+};
+
+struct store {
+    const struct store_ops *ops;
+};
+
+struct store_ops {
+    /* Appends up to `limit` bytes from `offset`. `version`, unless NULL, needs a whole read. */
+    struct error *(*read)(struct store *, const char *key, uint64_t offset, size_t limit,
+                          struct buf *out, struct version *version);
+
+    /* Writes durably if the key is still at `version`, which it updates; else ERR_CONFLICT. */
+    struct error *(*swap)(struct store *, const char *key, const struct buf *data,
+                          struct version *version);
+
+    /* Starts a write. The key never shows anything but the whole, and may show only after flush. */
+    struct error *(*put)(struct store *, const char *key, const void *data, size_t len);
+
+    /* Makes every put durable. After an error here or there, unflushed puts may be dropped. */
+    struct error *(*flush)(struct store *);
+
+    /* Adds to the end of a key. With `durable`, all that it holds then survives a power cut. */
+    struct error *(*append)(struct store *, const char *key, const void *data, size_t len,
+                            bool durable);
+
+    /* The keys and prefixes directly below a prefix, without their slashes. */
+    struct error *(*list)(struct store *, const char *prefix, struct listing *out);
+
+    /* Removes a key, or everything below a prefix. Absent is success. */
+    struct error *(*remove)(struct store *, const char *key);
+
+    /* Returns when a key directly below the prefix may have changed, or after the timeout. */
+    struct error *(*wait)(struct store *, const char *prefix, int timeout_ms);
+
+    void (*free)(struct store *);
+};
+
+/* A store in a folder of this machine. */
+NONNULL_RESULT struct store *store_in_folder(const char *path);
+
+/* The one that this machine's jobs use. */
+NONNULL_RESULT struct store *store_of_this_machine(void);
+
+/* The store of the agent at the other end of a link, which must outlive it. */
+struct link;
+NONNULL_RESULT struct store *store_over_link(struct link *link);
+
+/* Answers one request of store_over_link. False if it is none of those. */
+struct frame;
+bool store_serve(struct store *store, const struct frame *request, struct frame *reply,
+                 struct error **err);
+
+void store_freep(struct store **store);
+void listing_release(struct listing *listing);

@@ -1,0 +1,184 @@
+#include "store/unpack.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/text.h"
+
+#define NS_PER_SECOND 1000000000
+
+struct error *unpacker_start(struct unpacker *unpacker, struct objects objects, const char *root)
+{
+    *unpacker = (struct unpacker){.objects = objects, .root = root, .root_fd = -1, .dir_fd = -1};
+    TRY(dir_make(root, 0777));
+    return file_open(root, O_RDONLY | O_DIRECTORY, 0, &unpacker->root_fd);
+}
+
+void unpacker_release(struct unpacker *unpacker)
+{
+    if (!unpacker->root)
+        return;
+    closep(&unpacker->root_fd);
+    closep(&unpacker->dir_fd);
+    free(unpacker->dir);
+    buf_release(&unpacker->object);
+}
+
+static int open_or_make_dir(int parent, const char *name)
+{
+    const int flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+    int fd = openat(parent, name, flags);
+    if (fd < 0 && errno == ENOENT && (mkdirat(parent, name, 0777) == 0 || errno == EEXIST))
+        fd = openat(parent, name, flags);
+    return fd;
+}
+
+struct error *unpacker_enter(struct unpacker *unpacker, const char *path, int *dir_fd)
+{
+    AUTO(freep) char *dir = path_parent(path);
+    if (!streq(dir, unpacker->dir)) {
+        AUTO(strv_release) struct strv names = {0};
+        strv_split(&names, dir, "/");
+        AUTO(closep) int fd = -1;
+        VEC_EACH (name, &names) {
+            AUTO(closep) int parent = fd;
+            fd = open_or_make_dir(parent < 0 ? unpacker->root_fd : parent, *name);
+            if (fd < 0 && (errno == ENOTDIR || errno == ELOOP))
+                return error_new(ERR_CONFLICT, "'%s' in '%s/%s' is not a folder", *name,
+                                 unpacker->root, path);
+            if (fd < 0)
+                return error_errno("cannot write '%s/%s'", unpacker->root, path);
+        }
+        closep(&unpacker->dir_fd);
+        unpacker->dir_fd = TAKE_FD(fd);
+        replace_string(&unpacker->dir, TAKE(dir));
+    }
+    *dir_fd = unpacker->dir_fd;
+    return NULL;
+}
+
+static struct error *cannot_write(const struct unpacker *unpacker, const struct entry *entry)
+{
+    return error_errno("cannot write '%s/%s'", unpacker->root, entry->path);
+}
+
+static struct error *fetch(struct unpacker *unpacker, const struct piece *piece)
+{
+    if (!unpacker->object.len || !hash_equal(unpacker->object_name, piece->object)) {
+        unpacker->object_name = (struct hash){0};
+        TRY(objects_read(&unpacker->objects, piece->object, &unpacker->object));
+        unpacker->object_name = piece->object;
+    }
+    if ((uint64_t)piece->offset + piece->len > unpacker->object.len)
+        return error_new(ERR_CORRUPT, "a piece lies outside its object");
+    return NULL;
+}
+
+static struct error *fill_file(struct unpacker *unpacker, const struct entry *entry, int fd)
+{
+    for (size_t i = 0; i < entry->piece_count; i++) {
+        const struct piece *piece = &entry->pieces[i];
+        TRY(error_wrap(fetch(unpacker, piece), "cannot fetch '%s'", entry->path));
+        if (!fd_write(fd, buf_str(&unpacker->object) + piece->offset, piece->len))
+            return cannot_write(unpacker, entry);
+        unpacker->bytes_written += piece->len;
+        if (unpacker->progress)
+            unpacker->progress(unpacker->context, unpacker->bytes_written);
+    }
+    /* Scripts find their newest checkpoint by its time. Some file systems refuse; so be it. */
+    int64_t below = entry->mtime_ns % NS_PER_SECOND < 0;
+    struct timespec time = {entry->mtime_ns / NS_PER_SECOND - below,
+                            entry->mtime_ns % NS_PER_SECOND + below * NS_PER_SECOND};
+    futimens(fd, (struct timespec[]){time, time});
+    return NULL;
+}
+
+struct error *unpacker_create(struct unpacker *unpacker, const struct entry *entry,
+                              const char *name)
+{
+    int dir = -1;
+    TRY(unpacker_enter(unpacker, entry->path, &dir));
+    if (entry->type == ENTRY_DIR)
+        return mkdirat(dir, name, entry->mode | S_IRWXU) < 0 ? cannot_write(unpacker, entry) : NULL;
+    if (entry->type == ENTRY_LINK)
+        return symlinkat(entry->link, dir, name) < 0 ? cannot_write(unpacker, entry) : NULL;
+
+    int fd = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, entry->mode);
+    if (fd < 0)
+        return cannot_write(unpacker, entry);
+    struct error *err = fill_file(unpacker, entry, fd);
+    if (close(fd) < 0 && !err)
+        err = cannot_write(unpacker, entry);
+    if (err)
+        unlinkat(dir, name, 0);
+    return err;
+}
+
+static int compare_for_unpacking(const void *left, const void *right)
+{
+    const struct entry *a = left, *b = right;
+    if (!a->piece_count || !b->piece_count) {
+        int order = (a->piece_count > 0) - (b->piece_count > 0);
+        return order ? order : strcmp(a->path, b->path);
+    }
+    /* A file shares at most its last piece with others. */
+    const struct hash *a_object = &a->pieces[a->piece_count - 1].object;
+    const struct hash *b_object = &b->pieces[b->piece_count - 1].object;
+    int order = memcmp(a_object, b_object, sizeof *a_object);
+    return order ? order : strcmp(a->path, b->path);
+}
+
+void manifest_order_for_unpacking(struct manifest *tree)
+{
+    if (tree->len)
+        qsort(tree->items, tree->len, sizeof *tree->items, compare_for_unpacking);
+}
+
+static struct error *remove_old(struct unpacker *unpacker, const struct entry *entry)
+{
+    /* Entering shows that no link lies on the way. If one does, there is nothing to remove. */
+    int dir = -1;
+    struct error *err = unpacker_enter(unpacker, entry->path, &dir);
+    if (err)
+        return error_ignore(err, ERR_CONFLICT);
+    struct stat st;
+    bool is_dir =
+        fstatat(dir, path_name(entry->path), &st, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(st.st_mode);
+    if (is_dir && entry->type == ENTRY_DIR)
+        return NULL;
+    AUTO(freep) char *path = path_join(unpacker->root, entry->path);
+    return path_remove(path);
+}
+
+static struct error *overwrite(struct unpacker *unpacker, const struct entry *entry)
+{
+    struct error *err = unpacker_create(unpacker, entry, path_name(entry->path));
+    if (!error_is(err, ERR_CONFLICT))
+        return err;
+    error_free(err);
+    TRY(remove_old(unpacker, entry));
+    err = unpacker_create(unpacker, entry, path_name(entry->path));
+    return entry->type == ENTRY_DIR ? error_ignore(err, ERR_CONFLICT) : err;
+}
+
+struct error *unpack_tree(struct objects objects, struct manifest *tree, const char *root)
+{
+    AUTO(unpacker_release) struct unpacker unpacker = {0};
+    TRY(unpacker_start(&unpacker, objects, root));
+    /* From the last, so that a folder goes after what it held. */
+    for (size_t i = tree->len; i-- > 0;)
+        if (tree->items[i].type == ENTRY_GONE)
+            TRY(remove_old(&unpacker, &tree->items[i]));
+    replace_string(&unpacker.dir, NULL);
+
+    struct error *err = NULL;
+    manifest_order_for_unpacking(tree);
+    VEC_EACH (entry, tree)
+        if (!err && entry->type != ENTRY_GONE)
+            err = overwrite(&unpacker, entry);
+    manifest_sort(tree);
+    return err;
+}

@@ -1,0 +1,38 @@
+/* Writes entries below one folder. No link is followed on the way, so none can lead outside. */
+#pragma once
+
+#include "store/objects.h"
+
+struct unpacker {
+    struct objects objects;
+    const char *root;
+    void (*progress)(void *context, uint64_t bytes_written); /* or NULL */
+    void *context;
+    uint64_t bytes_written;
+
+    int root_fd, dir_fd;
+    char *dir; /* the folder that `dir_fd` is */
+    struct buf object;
+    struct hash object_name;
+};
+
+/* Makes `root` if need be. Call unpacker_release whether or not this succeeds. */
+MUST_USE struct error *unpacker_start(struct unpacker *unpacker, struct objects objects,
+                                      const char *root);
+void unpacker_release(struct unpacker *unpacker);
+
+/*
+ * Opens the folder that holds `path`, making it if need be. The descriptor is borrowed until the
+ * next call. A file or link where a folder should be is ERR_CONFLICT.
+ */
+MUST_USE struct error *unpacker_enter(struct unpacker *unpacker, const char *path, int *dir_fd);
+
+/* Creates the entry as `name` beside its own path. If that is taken, the error is ERR_CONFLICT. */
+MUST_USE struct error *unpacker_create(struct unpacker *unpacker, const struct entry *entry,
+                                       const char *name);
+
+/* Reorders a tree so that folders come first, and no object has to be fetched twice. */
+void manifest_order_for_unpacking(struct manifest *tree);
+
+/* Writes a tree over whatever is below `root`, which must be gpurig's own. Keeps its order. */
+MUST_USE struct error *unpack_tree(struct objects objects, struct manifest *tree, const char *root);

@@ -1,0 +1,108 @@
+#include "target/fit.h"
+
+#include "base/text.h"
+
+/* The kernel keeps some of what a machine is sold with. */
+#define MEMORY_SEEN 0.9
+
+bool spec_has_wishes(const struct spec *spec)
+{
+    VEC_EACH (wanted, &spec->alternatives)
+        if (wanted->accelerators.len || wanted->cpus.value > 0 || wanted->memory_gb.value > 0)
+            return true;
+    return false;
+}
+
+bool spec_may_want_gpu(const struct spec *spec)
+{
+    VEC_EACH (wanted, &spec->alternatives)
+        if (wanted->accelerators.len)
+            return true;
+    return false;
+}
+
+bool spec_needs_gpu(const struct spec *spec)
+{
+    VEC_EACH (wanted, &spec->alternatives)
+        if (!wanted->accelerators.len)
+            return false;
+    return true;
+}
+
+bool gpu_suits(const struct gpu *gpu, const struct accelerator *wanted)
+{
+    return streq(wanted->name, "any") || gpu_is_kind(gpu, wanted->name);
+}
+
+bool size_suits(const struct machine_size *size, const struct resources *wanted)
+{
+    return size->cpus >= wanted->cpus.value &&
+           size->memory_gb >= wanted->memory_gb.value * MEMORY_SEEN;
+}
+
+bool gpus_suffice(const struct gpus *gpus, const struct accelerator *wanted)
+{
+    int count = 0;
+    VEC_EACH (gpu, gpus)
+        count += gpu_suits(gpu, wanted);
+    return count >= wanted->count;
+}
+
+static bool gpus_suit(const struct gpus *gpus, const struct resources *wanted)
+{
+    VEC_EACH (accelerator, &wanted->accelerators)
+        if (gpus_suffice(gpus, accelerator))
+            return true;
+    return !wanted->accelerators.len;
+}
+
+char *gpus_describe(const struct gpus *gpus)
+{
+    AUTO(strv_release) struct strv names = {0}, groups = {0};
+    VEC_EACH (gpu, gpus)
+        if (gpu->name && !strv_has(&names, gpu->name))
+            strv_add(&names, gpu->name);
+    VEC_EACH (name, &names) {
+        int count = 0;
+        VEC_EACH (gpu, gpus)
+            count += streq(gpu->name, *name);
+        strv_addf(&groups, "%dx %s", count, *name);
+    }
+    return groups.len ? strv_join(&groups, ", ") : xasprintf("no GPU");
+}
+
+static struct error *lacks_gpus(const struct resources *wanted, const struct gpus *gpus,
+                                const char *machine)
+{
+    AUTO(strv_release) struct strv kinds = {0};
+    VEC_EACH (accelerator, &wanted->accelerators)
+        strv_addf(&kinds, "%s:%d", accelerator->name, accelerator->count);
+    AUTO(freep) char *asked = strv_join(&kinds, " or "), *there = gpus_describe(gpus);
+    struct error *err = error_new(ERR_FAILED, "the job asks for accelerators (%s), and %s has %s",
+                                  asked, machine, there);
+    if (gpus->len)
+        return error_hint(err,
+                          "take what is there with --gpu any, or name another server with --on");
+    return error_hint(
+        err, "run it on a server that has one, with --on ssh/HOST; or on the CPU, with --gpu none\n"
+             "if there should be a GPU, 'gpurig doctor' says why none shows");
+}
+
+struct error *fit_check(const struct spec *spec, const struct machine_size *size,
+                        const char *machine)
+{
+    VEC_EACH (wanted, &spec->alternatives)
+        if (size_suits(size, wanted) && gpus_suit(size->gpus, wanted))
+            return NULL;
+
+    const struct resources *first = &spec->alternatives.items[0];
+    if (!gpus_suit(size->gpus, first))
+        return lacks_gpus(first, size->gpus, machine);
+    if (size->cpus < first->cpus.value)
+        return error_hint(error_new(ERR_FAILED, "the job asks for %g cpus, and %s has %g",
+                                    first->cpus.value, machine, size->cpus),
+                          "ask for fewer with --cpus, or name another server with --on");
+    return error_hint(error_new(ERR_FAILED, "the job asks for %g GB of memory, and %s has %.1f",
+                                first->memory_gb.value, machine, size->memory_gb),
+                      "ask for less with --memory, or name another server with --on");
+}

@@ -1,0 +1,28 @@
+/* Whether a machine that is already there is of a kind that a job asks for. Pure. */
+#pragma once
+
+#include "job/spec.h"
+#include "stack/probe/gpus.h"
+
+struct machine_size {
+    double cpus, memory_gb;
+    const struct gpus *gpus;
+};
+
+/* Whether the machine's size matters at all. */
+bool spec_has_wishes(const struct spec *spec);
+
+/* Whether some alternative asks for a GPU, and whether every one does. */
+bool spec_may_want_gpu(const struct spec *spec);
+bool spec_needs_gpu(const struct spec *spec);
+
+bool gpu_suits(const struct gpu *gpu, const struct accelerator *wanted);
+bool gpus_suffice(const struct gpus *gpus, const struct accelerator *wanted);
+bool size_suits(const struct machine_size *size, const struct resources *wanted);
+
+/* Fails, naming the key and the way forward, unless one of the alternatives fits. */
+MUST_USE struct error *fit_check(const struct spec *spec, const struct machine_size *size,
+                                 const char *machine);
+
+/* "2x L4, 1x T4", or "no GPU". The caller frees it. */
+NONNULL_RESULT char *gpus_describe(const struct gpus *gpus);

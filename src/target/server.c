@@ -1,0 +1,133 @@
+#include "target/server.h"
+
+#include "base/text.h"
+#include "job/load.h"
+#include "target/fit.h"
+
+struct link *server_link(struct target *target)
+{
+    return &((struct server *)target)->link;
+}
+
+void server_start(struct server *server)
+{
+    server->target.store = store_over_link(&server->link);
+}
+
+void server_free(struct target *target)
+{
+    link_close(server_link(target));
+    free(target);
+}
+
+struct error *server_ask(struct target *target, const char *question, json_t *details, json_t **out)
+{
+    json_t *head = link_request(question);
+    if (details)
+        json_object_set(head, "details", details);
+    AUTO(frame_release) struct frame reply = {0};
+    TRY(link_call(server_link(target), head, NULL, 0, &reply));
+    *out = TAKE(reply.head);
+    return NULL;
+}
+
+static void name_rented_keys(const struct target *target, const struct spec *spec)
+{
+    AUTO(strv_release) struct strv keys = {0};
+    VEC_EACH (use, &spec->uses)
+        if (job_key_scope(use->key) == KEY_RENTED_ONLY && !strv_has(&keys, use->key))
+            strv_add(&keys, use->key);
+    AUTO(freep) char *list = strv_join(&keys, ", ");
+    if (keys.len)
+        note(target->notes, NOTE_WARNING, "plan",
+             "nothing is rented on %s, so there is no use for %s", target->name, list);
+}
+
+struct error *server_check(struct target *target, const struct spec *spec)
+{
+    name_rented_keys(target, spec);
+    if (!spec_has_wishes(spec))
+        return NULL;
+
+    AUTO(json_freep) json_t *answer = NULL;
+    TRY(server_ask(target, "size", NULL, &answer));
+    const char *problem = json_get_text(answer, "gpu_problem");
+    if (problem && spec_needs_gpu(spec))
+        return error_hint(
+            error_new(ERR_FAILED,
+                      "the job asks for accelerators, and the driver on %s does not answer: %s",
+                      target->name, problem),
+            "'gpurig doctor --on %s' says why", target->name);
+
+    AUTO(gpus_release) struct gpus gpus = {0};
+    gpus_from_json(json_object_get(answer, "gpus"), &gpus);
+    struct machine_size size = {
+        .cpus = json_number_value(json_object_get(answer, "cpus")),
+        .memory_gb = json_number_value(json_object_get(answer, "memory_gb")),
+        .gpus = &gpus,
+    };
+    return fit_check(spec, &size, target->place ? target->place : "this machine");
+}
+
+static json_t *about(const char *op, const struct record *record)
+{
+    json_t *head = link_request(op);
+    json_set_text(head, "job", record->id);
+    json_set_int(head, "attempt", record->attempt.number);
+    return head;
+}
+
+struct error *server_provide(struct target *target, const struct record *record,
+                             const struct strv *secrets)
+{
+    json_t *head = about("job.provide", record);
+    json_set_bool(head, "keep_secrets", !secrets);
+    json_set_bool(head, "from_caller", target->ops->callers_environment);
+    AUTO(buf_wipe) struct buf body = {0};
+    if (secrets)
+        strv_pack(secrets, &body);
+    return link_call(server_link(target), head, body.data, body.len, NULL);
+}
+
+struct error *server_launch(struct target *target, const struct record *record)
+{
+    return link_call(server_link(target), about("job.launch", record), NULL, 0, NULL);
+}
+
+struct error *server_observe(struct target *target, const struct record *record, enum seen *out)
+{
+    AUTO(frame_release) struct frame reply = {0};
+    TRY(link_call(server_link(target), about("job.observe", record), NULL, 0, &reply));
+    *out = json_get_bool(reply.head, "running") ? SEEN_RUNNING : SEEN_GONE;
+    return NULL;
+}
+
+struct error *server_end(struct target *target, const struct record *record)
+{
+    return link_call(server_link(target), about("job.end", record), NULL, 0, NULL);
+}
+
+struct error *server_salvage(struct target *target, const struct record *record)
+{
+    return link_call(server_link(target), about("job.salvage", record), NULL, 0, NULL);
+}
+
+struct error *server_release(struct target *target, const struct record *record, enum release what)
+{
+    json_t *head = about("job.release", record);
+    json_set_bool(head, "folder", what >= RELEASE_FOLDER);
+    json_set_bool(head, "all", what == RELEASE_ALL);
+    return link_call(server_link(target), head, NULL, 0, NULL);
+}
+
+void server_shell_words(const struct record *record, const char *const command[], struct strv *out)
+{
+    strv_add_all(out, WORDS("agent", "shell", record->id));
+    for (; command && *command; command++) {
+        struct buf word = {0};
+        buf_addc(&word, 'x');
+        for (const char *p = *command; *p; p++)
+            buf_addf(&word, "%02x", (unsigned char)*p);
+        strv_add_owned(out, buf_take(&word));
+    }
+}

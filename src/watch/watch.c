@@ -1,0 +1,98 @@
+#include "watch/watch.h"
+
+#include "base/clock.h"
+#include "watch/reconcile.h"
+
+struct failed_launch {
+    int attempt;
+    const struct error *err;
+};
+
+static struct error *note_failed_launch(struct record *record, void *context)
+{
+    const struct failed_launch *launch = context;
+    if (record->attempt.number != launch->attempt || record->attempt.agent_pid ||
+        record->state != JOB_STARTING)
+        return NULL;
+    AUTO(freep) char *reason = error_text(launch->err);
+    record_end_attempt(record, OUTCOME_UNRUNNABLE, clock_wall_ms(), reason,
+                       error_find_hint(launch->err));
+    reconcile(record, SEEN_GONE, clock_wall_ms());
+    return NULL;
+}
+
+static struct error *launch(struct target *target, struct job *job)
+{
+    AUTO(error_freep) struct error *err = target->ops->launch(target, &job->record);
+    if (!err || err->kind == ERR_UNREACHABLE)
+        return TAKE(err);
+    return job_change(job, note_failed_launch,
+                      &(struct failed_launch){job->record.attempt.number, err});
+}
+
+static struct error *act(struct target *target, struct job *job, enum action action)
+{
+    if (action == ACTION_END)
+        return target->ops->end(target, &job->record);
+    if (action == ACTION_LAUNCH)
+        TRY(launch(target, job));
+    if (job_state_is_final(job->record.state))
+        return target->ops->release(target, &job->record, RELEASE_SECRETS);
+    return NULL;
+}
+
+struct error *watch_submit(struct target *target, struct job *job)
+{
+    struct decision decision = reconcile(&job->record, SEEN_GONE, clock_wall_ms());
+    TRY(job_commit(job));
+    return act(target, job, decision.action);
+}
+
+/* `stalled` is NULL where launching is allowed. */
+static struct error *take_steps(struct target *target, struct job *job, bool *stalled)
+{
+    for (;;) {
+        TRY(job_refresh(job));
+        if (job_state_is_final(job->record.state))
+            return NULL;
+        enum seen seen = SEEN_UNKNOWN;
+        TRY(target->ops->observe(target, &job->record, &seen));
+
+        struct decision decision = reconcile(&job->record, seen, clock_wall_ms());
+        if (stalled && decision.action == ACTION_LAUNCH) {
+            *stalled = true;
+            return job_refresh(job);
+        }
+        struct error *err = decision.changed ? job_commit(job) : NULL;
+        if (error_is(err, ERR_CONFLICT)) {
+            error_free(err);
+            continue;
+        }
+        TRY(err);
+        TRY(act(target, job, decision.action));
+        if (!decision.changed || decision.action != ACTION_NONE)
+            return NULL;
+    }
+}
+
+struct error *watch_step(struct target *target, struct job *job)
+{
+    return take_steps(target, job, NULL);
+}
+
+struct error *watch_look(struct target *target, struct job *job, bool *stalled)
+{
+    *stalled = false;
+    return take_steps(target, job, stalled);
+}
+
+struct error *watch_until_gone(struct target *target, const struct job *job)
+{
+    for (int64_t nap_ms = 1;; nap_ms = SMALLER(2 * nap_ms, 200)) {
+        enum seen seen = SEEN_UNKNOWN;
+        TRY(target->ops->observe(target, &job->record, &seen));
+        if (seen == SEEN_GONE)
+            return NULL;
+        clock_sleep_ms(nap_ms);
+    }
+}

@@ -1,0 +1,17 @@
+/* Carries out what reconcile() decides: the intent is committed first, then acted on. */
+#pragma once
+
+#include "store/job.h"
+#include "target/target.h"
+
+/* Creates a new job's record and launches it. An id that is taken is ERR_CONFLICT. */
+MUST_USE struct error *watch_submit(struct target *target, struct job *job);
+
+/* Reads the job afresh, and takes every step that is due. */
+MUST_USE struct error *watch_step(struct target *target, struct job *job);
+
+/* The same but for launching; *stalled tells whether a launch is due. */
+MUST_USE struct error *watch_look(struct target *target, struct job *job, bool *stalled);
+
+/* Returns when no agent of the job is left. Its record should have told it to go. */
+MUST_USE struct error *watch_until_gone(struct target *target, const struct job *job);
