@@ -63,6 +63,7 @@ endif
 
 libraries = [
   cc.find_library('m'),
+  dependency('expat'),
   dependency('jansson'),
   archive,
   dependency('libcrypto'),

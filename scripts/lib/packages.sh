@@ -3,7 +3,8 @@
 
 BUILD_PACKAGES=(
     gcc libc6-dev meson ninja-build pkg-config
-    libarchive-dev libelf-dev libjansson-dev libpcre2-dev libsqlite3-dev libssl-dev libxxhash-dev
+    libarchive-dev libelf-dev libexpat1-dev libjansson-dev libpcre2-dev libsqlite3-dev libssl-dev
+    libxxhash-dev
     libyaml-dev libzstd-dev zlib1g-dev
     # What gpurig itself calls on to run a job.
     ca-certificates openssh-client python3-pip

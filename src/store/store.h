@@ -61,6 +61,14 @@ NONNULL_RESULT struct store *store_in_folder(const char *path);
 /* The one that this machine's jobs use. */
 NONNULL_RESULT struct store *store_of_this_machine(void);
 
+/*
+ * A store below `prefix` ("" or with a slash at its end) in an S3 bucket, with a session of its
+ * own: that of aws_open_on_instance if `on_instance`, else of aws_open(profile). Contacts nothing
+ * yet.
+ */
+NONNULL_RESULT struct store *store_in_s3(const char *profile, bool on_instance, const char *bucket,
+                                         const char *region, const char *prefix);
+
 /* The store of the agent at the other end of a link, which must outlive it. */
 struct link;
 NONNULL_RESULT struct store *store_over_link(struct link *link);
