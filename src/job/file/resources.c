@@ -1,3 +1,5 @@
+#include <strings.h>
+
 #include "base/text.h"
 #include "base/units.h"
 #include "job/file/read.h"
@@ -77,6 +79,8 @@ static struct error *too_many(const struct node *node)
 
 static struct error *read_accelerators(const struct node *node, struct resources *out)
 {
+    if (node->text && strcasecmp(node->text, "none") == 0)
+        return NULL;
     AUTO(strv_release) struct strv words = {0};
     accelerator_words(node, &words);
     if (node->text && !words.len)
