@@ -16,7 +16,8 @@ extern const struct known_table log_patterns_table;
 enum {
     WINDOW = 32 * 1024,
     REACH = 400, /* how far a match may extend beyond the line of its key */
-    SLOT_BITS = 15,
+    SLOT_BITS = 12,
+    FILTER_BITS = 17,
     MEMO_BITS = 13,
     TELLING_CHARS = 12,
     TRIES_BEFORE_MEMO = 100,
@@ -52,7 +53,10 @@ struct scan {
     struct {
         VEC(struct key);
     } keys;
-    uint16_t slots[1 << SLOT_BITS]; /* by the start of a key: an index from 1, or 0 */
+
+    /* Both go by the hash of a key's start. The filter is finer, yet fits the fastest cache. */
+    uint64_t filter[(1 << FILTER_BITS) / 64];
+    uint16_t slots[1 << SLOT_BITS]; /* an index from 1, or 0 */
     char key_chars[UCHAR_MAX + 1];
     uint64_t memo[1 << MEMO_BITS];
 
@@ -70,13 +74,18 @@ static uint64_t mix(uint64_t hash, uint64_t more)
 }
 
 /* Reads eight bytes, of which SHORTEST_KEY count. */
-static size_t slot_of(const char *key)
+static size_t hash_start(const char *key)
 {
     static const unsigned char mask_bytes[8] = {0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
     uint64_t word = 0, mask = 0;
     memcpy(&word, key, sizeof word);
     memcpy(&mask, mask_bytes, sizeof mask);
-    return (size_t)(mix(0, word & mask) >> (64 - SLOT_BITS));
+    return (size_t)(mix(0, word & mask) >> (64 - FILTER_BITS));
+}
+
+static uint16_t *slot_of(struct scan *scan, size_t hash)
+{
+    return &scan->slots[hash % ARRAY_LEN(scan->slots)];
 }
 
 static void add_key(struct scan *scan, const char *text)
@@ -84,9 +93,11 @@ static void add_key(struct scan *scan, const char *text)
     struct key key = {xstrdup(text), strlen(text), .entry = scan->entries.len - 1};
     char start[sizeof(uint64_t)] = {0};
     memcpy(start, text, SMALLER(key.len, sizeof start));
-    key.next = scan->slots[slot_of(start)];
+    size_t hash = hash_start(start);
+    key.next = *slot_of(scan, hash);
     VEC_PUSH(&scan->keys, key);
-    scan->slots[slot_of(start)] = (uint16_t)scan->keys.len;
+    *slot_of(scan, hash) = (uint16_t)scan->keys.len;
+    scan->filter[hash / 64] |= UINT64_C(1) << hash % 64;
 }
 
 static void add_entry(struct scan *scan, struct known_row row)
@@ -247,9 +258,9 @@ static void try_entry(struct scan *scan, struct entry *entry, const struct mark 
     try_text(scan, entry, buf_str(&joined), joined.len, in_joined, mark->number);
 }
 
-static void try_slot(struct scan *scan, size_t slot, size_t at, struct mark *mark)
+static void try_keys(struct scan *scan, size_t hash, size_t at, struct mark *mark)
 {
-    for (size_t index = scan->slots[slot]; index; index = scan->keys.items[index - 1].next) {
+    for (size_t index = *slot_of(scan, hash); index; index = scan->keys.items[index - 1].next) {
         const struct key *key = &scan->keys.items[index - 1];
         if (key->len > scan->chars.len - at ||
             memcmp(scan->chars.data + at, key->text, key->len) != 0)
@@ -266,12 +277,12 @@ static void search(struct scan *scan, size_t until)
     const char *chars = scan->chars.data;
     struct mark *mark = &scan->marks.items[scan->searched];
     for (size_t at = mark->chars_at, end = scan->marks.items[until].chars_at; at < end; at++) {
-        size_t slot = slot_of(chars + at);
-        if (__builtin_expect(!scan->slots[slot], 1))
+        size_t hash = hash_start(chars + at);
+        if (__builtin_expect(!(scan->filter[hash / 64] >> hash % 64 & 1), 1))
             continue;
         while (mark[1].chars_at <= at)
             mark++;
-        try_slot(scan, slot, at, mark);
+        try_keys(scan, hash, at, mark);
     }
     scan->searched = until;
 }
