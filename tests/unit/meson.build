@@ -2,6 +2,7 @@ foreach name : [
   'base',
   'explain',
   'gpu_use',
+  'gpus',
   'job_file',
   'known',
   'python',

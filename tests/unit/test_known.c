@@ -1,11 +1,10 @@
 #include "unit.h"
 
-#include "base/text.h"
+#include "base/strv.h"
 #include "known/cuda.h"
 #include "known/gpu.h"
 #include "known/table.h"
 #include "known/version.h"
-#include "stack/probe/gpus.h"
 
 extern const struct known_table chips_table, gpus_table;
 
@@ -83,23 +82,6 @@ static void gpus_are_found_by_any_spelling(UNUSED void **state)
     assert_false(known_gpu_by_name("", &gpu));
 }
 
-static bool is_kind(const char *name, const char *kind)
-{
-    AUTO(freep) char *copy = xstrdup(name);
-    return gpu_is_kind(&(struct gpu){.name = copy}, kind);
-}
-
-static void a_kind_is_a_whole_model_name(UNUSED void **state)
-{
-    assert_true(is_kind("NVIDIA A100-SXM4-80GB", "A100-80GB"));
-    assert_true(is_kind("NVIDIA A100-SXM4-80GB", "a100"));
-    assert_true(is_kind("NVIDIA GeForce MX150", "mx150"));
-    assert_false(is_kind("NVIDIA A100-SXM4-40GB", "A100-80GB"));
-    assert_false(is_kind("NVIDIA A100-SXM4-40GB", "A10"));
-    assert_false(is_kind("NVIDIA A10G", "A10"));
-    assert_false(is_kind("NVIDIA L40S", "L4"));
-}
-
 static void toolkits_are_found(UNUSED void **state)
 {
     struct known_cuda cuda;
@@ -122,7 +104,6 @@ int main(void)
         cmocka_unit_test(gpus_are_found_by_pci_id),
         cmocka_unit_test(every_model_agrees_with_its_chips),
         cmocka_unit_test(gpus_are_found_by_any_spelling),
-        cmocka_unit_test(a_kind_is_a_whole_model_name),
         cmocka_unit_test(toolkits_are_found),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -102,9 +102,10 @@ static void send_piece(struct lines *lines, bool ends)
         start = skip_prefixes(start, end);
     if (ends)
         end = trim_end(start, end);
-    if (start < end || lines->piece_sent)
+    size_t len = (size_t)(end - start);
+    if (len || lines->piece_sent)
         lines->take(lines->context,
-                    &(struct line){start, (size_t)(end - start), lines->ended + 1, ends});
+                    &(struct line){start, len, lines->len - len, lines->ended + 1, ends});
     lines->line_begun |= lines->len > 0;
     lines->piece_sent = !ends;
     lines->len = 0;

@@ -12,6 +12,7 @@ enum { LINE_PIECE = 1024 };
 struct line {
     const char *text;
     size_t len;
+    size_t trimmed;  /* how many bytes were taken from its ends */
     uint64_t number; /* from 1, as an editor counts */
     bool ends;       /* false if another piece follows */
 };

@@ -21,7 +21,10 @@ enum {
     MEMO_BITS = 13,
     TELLING_CHARS = 12,
     TRIES_BEFORE_MEMO = 100,
-    SIGHTINGS_PER_PATTERN = 12,
+    MOST_MATCHES = 1000, /* for each pattern; after these it is retired */
+    MOST_SIGHTINGS = 12,
+    NARROWEST_TERMINAL = 40,
+    EDGE_SLACK = 2,
     QUOTE_BEFORE = 160,
     LONGEST_QUOTE = 500,
 };
@@ -29,7 +32,7 @@ enum {
 struct entry {
     struct pattern pattern;
     const char *sign;
-    size_t tries, sightings;
+    size_t tries, matches, sightings;
 };
 
 struct key {
@@ -42,6 +45,7 @@ struct key {
 /* Where a line or piece begins in `text` and in `chars`. */
 struct mark {
     size_t text_at, chars_at;
+    size_t trimmed;
     uint64_t number;
     uint64_t shape; /* see shape_of; 0 until needed */
 };
@@ -159,7 +163,7 @@ static uint64_t shape_of(const struct scan *scan, struct mark *mark)
 static bool is_worth_trying(struct scan *scan, const struct key *key, size_t at, struct mark *mark)
 {
     struct entry *entry = &scan->entries.items[key->entry];
-    if (entry->sightings == SIGHTINGS_PER_PATTERN)
+    if (entry->matches == MOST_MATCHES || entry->sightings == MOST_SIGHTINGS)
         return false;
     if (++entry->tries < TRIES_BEFORE_MEMO)
         return true;
@@ -218,6 +222,7 @@ static bool try_text(struct scan *scan, struct entry *entry, const char *text, s
     struct span match;
     if (!pattern_find(&entry->pattern, text, len, line, &match, &details))
         return false;
+    entry->matches++;
     if (!was_sighted(scan, entry->sign, &details)) {
         entry->sightings++;
         struct sighting sighting = {entry->sign, quote(text, len, match), number,
@@ -227,13 +232,37 @@ static bool try_text(struct scan *scan, struct entry *entry, const char *text, s
     return true;
 }
 
-/* Appends text without its line breaks, and returns the length so far. */
-static size_t add_joined(struct buf *joined, const char *text, size_t start, size_t end)
+/* About how many columns a line took before it was trimmed. */
+static size_t width_of(const struct scan *scan, const struct mark *mark)
 {
-    for (size_t at = start; at < end; at++)
-        if (text[at] != '\n')
-            buf_addc(joined, text[at]);
-    return joined->len;
+    size_t width = mark->trimmed;
+    for (size_t at = mark->text_at; at < mark[1].text_at; at++)
+        width += !is_inside_character(scan->text.data[at]);
+    return width;
+}
+
+/*
+ * A terminal wraps lines in the middle of a word. It wraps only those that reach its edge, which
+ * no line goes beyond. Joins each such line to the next, and returns where `wanted` now lies.
+ */
+static struct span unwrap(const struct scan *scan, const struct mark *first,
+                          const struct mark *after, const struct mark *wanted, struct buf *out)
+{
+    size_t edge = NARROWEST_TERMINAL;
+    for (const struct mark *mark = first; mark < after; mark++) {
+        size_t width = width_of(scan, mark);
+        edge = LARGER(edge, width);
+    }
+    struct span line = {0};
+    for (const struct mark *mark = first; mark < after; mark++) {
+        size_t start = out->len;
+        buf_add(out, scan->text.data + mark->text_at, mark[1].text_at - mark->text_at);
+        if (width_of(scan, mark) + EDGE_SLACK >= edge && out->data[out->len - 1] == '\n')
+            buf_set_len(out, out->len - 1);
+        if (mark == wanted)
+            line = (struct span){start, out->len};
+    }
+    return line;
 }
 
 static void try_entry(struct scan *scan, struct entry *entry, const struct mark *mark)
@@ -250,12 +279,10 @@ static void try_entry(struct scan *scan, struct entry *entry, const struct mark 
     if (try_text(scan, entry, text, len, line, mark->number))
         return;
 
-    /* A terminal wraps lines in the middle of a word. */
     AUTO(buf_release) struct buf joined = {0};
-    struct span in_joined = {.start = add_joined(&joined, text, 0, line.start)};
-    in_joined.end = add_joined(&joined, text, line.start, line.end);
-    add_joined(&joined, text, line.end, len);
-    try_text(scan, entry, buf_str(&joined), joined.len, in_joined, mark->number);
+    line = unwrap(scan, first, after, mark, &joined);
+    if (joined.len < len)
+        try_text(scan, entry, joined.data, joined.len, line, mark->number);
 }
 
 static void try_keys(struct scan *scan, size_t hash, size_t at, struct mark *mark)
@@ -332,7 +359,9 @@ void scan_add(struct scan *scan, const struct line *line)
     if (line->ends)
         buf_addc(&scan->text, '\n');
     add_chars(scan, line->text, line->len);
-    scan->marks.items[scan->marks.len - 1].number = line->number;
+    struct mark *mark = &scan->marks.items[scan->marks.len - 1];
+    mark->number = line->number;
+    mark->trimmed = line->trimmed;
     VEC_PUSH(&scan->marks, (struct mark){scan->text.len, scan->chars.len});
     if (scan->text.len >= WINDOW)
         slide(scan);
