@@ -158,7 +158,7 @@ def test_every_documented_id_has_a_rule_and_a_case():
     rules = "".join(path.read_text() for path in ROOT.glob("src/stack/doctor/rules_*.c"))
     with_rule = set(re.findall(r'\{"([a-z0-9-]+)",\s+LINK_', rules))
     with_case = {case["finds"] for case in machines.cases().values() if "finds" in case}
-    only_live = {"nvidia-smi-hangs", "live-check-failed"}  # see test_doctor_live.py
+    only_live = {"nvidia-smi-hangs", "live-check-failed", "no-gpu"}  # see test_doctor_live.py
     assert documented == with_rule | only_live
     assert documented == with_case | only_live
 

@@ -69,20 +69,29 @@ def test_the_kernel_assembles(machine, tmp_path, target):
 
 
 @pytest.mark.parametrize(
-    ("fault", "words"),
+    ("fault", "cause", "words"),
     [
-        ("init", "cuInit: CUDA_ERROR_UNKNOWN (999)"),
-        ("wrong", "computed 21.0 for 42"),
-        ("crash", "Segmentation fault"),
-        ("hang", "no answer in 1 s"),
+        ("init", "uvm-missing", "cuInit: CUDA_ERROR_UNKNOWN (999)"),
+        ("wrong", "live-check-failed", "computed 21.0 for 42"),
+        ("crash", "live-check-failed", "Segmentation fault"),
+        ("hang", "live-check-failed", "no answer in 1 s"),
     ],
 )
-def test_a_driver_that_fails_is_an_error(machine, fault, words):
+def test_a_driver_that_fails_is_an_error(machine, fault, cause, words):
     env = {"STAND_IN_FAULT": fault, "GPURIG_LIVE_TIMEOUT": 1 if fault == "hang" else None}
     report = machine.json("doctor", "--live", env=env, check=1)
     assert words in report["live"][0]["error"]
     assert words in report["findings"][0]["evidence"][-1]
     assert report["findings"][0]["fix"]
+    assert report["findings"][0]["id"] == cause
+
+
+def test_a_machine_with_no_gpu_is_not_broken_but_fails_a_job(machine):
+    machine.smi.set([])
+    env = {"LD_LIBRARY_PATH": None}
+    report = machine.json("doctor", "--live", env=env)
+    assert (report["verdict"], report["findings"][0]["id"]) == ("cpu", "no-gpu")
+    assert "no NVIDIA GPU" in preflight(machine, env=env, check=1).stderr
 
 
 def test_nvidia_smi_answers_what_files_do_not(machine):

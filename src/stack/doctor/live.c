@@ -4,6 +4,7 @@
 #include "base/proc.h"
 #include "base/text.h"
 #include "stack/doctor/report.h"
+#include "stack/explain/explain.h"
 
 #define MARK "gpurig-live: "
 
@@ -75,6 +76,16 @@ static json_t *run(const struct facts *facts, const char *python, const char *na
                      json_text(error));
 }
 
+/* The likeliest cause by the child's own words, or NULL. */
+static json_t *explain_failure(const struct buf *said, json_t *findings)
+{
+    AUTO(explain_freep) struct explain *explain = explain_new();
+    AUTO(json_freep) json_t *report = json_pack("{s:O}", "findings", findings);
+    explain_feed(explain, buf_str(said), said->len);
+    AUTO(json_freep) json_t *answer = explain_finish(explain, report);
+    return json_incref(json_array_get(json_object_get(answer, "causes"), 0));
+}
+
 /* The first error up to a link, or else the finding with this id, which may be NULL. */
 static json_t *likely_cause(json_t *findings, enum link last, const char *id)
 {
@@ -95,7 +106,7 @@ static json_t *new_finding(const json_t *cause, const char *subject)
     struct rule rule = {.id = cause ? json_get_text(cause, "id") : "live-check-failed"};
     AUTO(findings_release) struct findings own = {.rule = &rule};
     struct finding *finding =
-        cause ? found(&own, SEVERITY_ERROR, "%s", json_get_text(cause, "summary"))
+        cause ? found(&own, SEVERITY_ERROR, "Most likely, %s", json_get_text(cause, "summary"))
               : found(&own, SEVERITY_ERROR, "The GPU could not be used by %s", subject);
     json_get_strv(cause, "fix", &finding->fix);
     if (!finding->fix.len)
@@ -104,12 +115,12 @@ static json_t *new_finding(const json_t *cause, const char *subject)
 }
 
 /* A failure is evidence for what the files showed; failing that, a finding of its own. */
-static void add_failure(json_t *findings, const json_t *failed, UNUSED const struct buf *said)
+static void add_failure(json_t *findings, const json_t *failed, const struct buf *said)
 {
     const char *name = json_get_text(failed, "name");
     enum link link = streq(name, "driver") ? LINK_DRIVER : LINK_FRAMEWORK;
     const char *subject = link == LINK_DRIVER ? "a test kernel" : name;
-    AUTO(json_freep) json_t *cause = NULL;
+    AUTO(json_freep) json_t *cause = explain_failure(said, findings);
     json_t *finding = likely_cause(findings, link, json_get_text(cause, "id"));
     if (!finding) {
         finding = new_finding(cause, subject);
@@ -119,6 +130,17 @@ static void add_failure(json_t *findings, const json_t *failed, UNUSED const str
                   report_link(finding) == LINK_HOST ? link : report_link(finding));
     AUTO(freep) char *line = xasprintf("%s failed: %s", subject, json_get_text(failed, "error"));
     json_array_append_new(json_object_get(finding, "evidence"), json_text(line));
+}
+
+/* A machine with no GPU is not broken, whatever its frameworks say about drivers. */
+static void add_no_gpu(json_t *findings)
+{
+    static const struct rule rule = {"no-gpu", LINK_GPU};
+    AUTO(findings_release) struct findings own = {.rule = &rule};
+    struct finding *finding = found(&own, SEVERITY_WARNING, "There is no NVIDIA GPU to compute on");
+    evidence(finding, "/sys/bus/pci/devices lists none");
+    fix(finding, "# choose a machine that has one with --on");
+    json_array_insert_new(findings, 0, report_finding(finding));
 }
 
 /* What has worked outranks what the files suggest, about the links that it used. */
@@ -164,10 +186,12 @@ json_t *live_check(const struct facts *facts, const struct chain *chain, json_t 
         json_t *result = run(facts, python, *name, &said);
         if (json_get_bool(result, "ok"))
             worked++;
-        else if (result)
+        else if (result && facts->has_gpu != TRI_NO)
             add_failure(findings, result, &said);
         json_array_append_new(runs, result);
     }
+    if (!worked && facts->has_gpu == TRI_NO)
+        add_no_gpu(findings);
     if (worked && worked == names.len)
         overrule(findings, strv_has(&names, "driver") ? LINK_DRIVER : LINK_FRAMEWORK);
     return runs;

@@ -4,20 +4,19 @@
 #include "stack/doctor/doctor.h"
 #include "stack/doctor/report.h"
 
-static char *join_lines(const json_t *finding, const char *key)
+static char *join_lines(const json_t *finding, const char *key, const char *separator)
 {
     AUTO(strv_release) struct strv lines = {0};
     json_get_strv(finding, key, &lines);
-    return strv_join(&lines, "\n");
+    return strv_join(&lines, separator);
 }
 
 static struct error *as_error(const json_t *finding)
 {
-    AUTO(freep) char *proof = join_lines(finding, "evidence");
-    AUTO(freep) char *cure = join_lines(finding, "fix");
-    struct error *err =
-        error_new(ERR_FAILED, "the job could not use the GPU (%s)\n%s\n%s",
-                  json_get_text(finding, "id"), json_get_text(finding, "summary"), proof);
+    AUTO(freep) char *proof = join_lines(finding, "evidence", "\n- ");
+    AUTO(freep) char *cure = join_lines(finding, "fix", "\n");
+    struct error *err = error_new(ERR_FAILED, "%s [%s]\n- %s", json_get_text(finding, "summary"),
+                                  json_get_text(finding, "id"), proof);
     return *cure ? error_hint(err, "%s", cure) : err;
 }
 
@@ -28,6 +27,8 @@ static const json_t *obstacle(const json_t *report, bool tried)
     json_t *finding;
     json_array_foreach (json_object_get(report, "findings"), i, finding) {
         enum link link = report_link(finding);
+        if (tried && streq(json_get_text(finding, "id"), "no-gpu"))
+            return finding;
         if (report_is(finding, SEVERITY_ERROR) && link != LINK_HOST &&
             (tried || link <= LINK_DRIVER))
             return finding;
