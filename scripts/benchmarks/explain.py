@@ -70,10 +70,10 @@ def speed(name: str, log: Path, phrases: Path) -> Row:
     grep = time_command(["grep", "-aciFf", phrases, log], runs=1, warm_up=0, env={"LC_ALL": "C"})
     return Row(
         name,
-        megabytes / ours.wall_s,
-        "MB/s",
+        megabytes / ours.cpu_s,
+        "MB per CPU s",
         peer="grep -ciFf",
-        peer_value=megabytes / grep.wall_s,
+        peer_value=megabytes / grep.cpu_s,
         limit=200,
         higher_is_better=True,
     )

@@ -149,10 +149,14 @@ void scan_free(struct scan *scan)
 /* A hash of a line's letters, which lines that differ only in their numbers share. */
 static uint64_t shape_of(const struct scan *scan, struct mark *mark)
 {
-    if (!mark->shape)
-        for (size_t at = mark->chars_at; at < mark[1].chars_at; at++)
-            if (scan->chars.data[at] >= 'a')
-                mark->shape = mix(mark->shape, (uint64_t)scan->chars.data[at]);
+    if (mark->shape)
+        return mark->shape;
+    uint64_t shape = 0;
+    for (size_t at = mark->chars_at; at < mark[1].chars_at; at++) {
+        char c = scan->chars.data[at];
+        shape = c >= 'a' ? shape * 33 + (uint64_t)c : shape;
+    }
+    mark->shape = mix(0, shape);
     return mark->shape;
 }
 
@@ -285,14 +289,19 @@ static void try_entry(struct scan *scan, struct entry *entry, const struct mark 
         try_text(scan, entry, joined.data, joined.len, line, mark->number);
 }
 
+/* Keys in one slot mostly begin alike, so the end is the quicker test. */
+static bool is_at(const struct key *key, const struct buf *chars, size_t at)
+{
+    return key->len <= chars->len - at &&
+           chars->data[at + key->len - 1] == key->text[key->len - 1] &&
+           memcmp(chars->data + at, key->text, key->len) == 0;
+}
+
 static void try_keys(struct scan *scan, size_t hash, size_t at, struct mark *mark)
 {
     for (size_t index = *slot_of(scan, hash); index; index = scan->keys.items[index - 1].next) {
         const struct key *key = &scan->keys.items[index - 1];
-        if (key->len > scan->chars.len - at ||
-            memcmp(scan->chars.data + at, key->text, key->len) != 0)
-            continue;
-        if (is_worth_trying(scan, key, at, mark))
+        if (is_at(key, &scan->chars, at) && is_worth_trying(scan, key, at, mark))
             try_entry(scan, &scan->entries.items[key->entry], mark);
     }
 }
