@@ -286,7 +286,7 @@ static void try_entry(struct scan *scan, struct entry *entry, const struct mark 
     AUTO(buf_release) struct buf joined = {0};
     line = unwrap(scan, first, after, mark, &joined);
     if (joined.len < len)
-        try_text(scan, entry, joined.data, joined.len, line, mark->number);
+        try_text(scan, entry, buf_str(&joined), joined.len, line, mark->number);
 }
 
 /* Keys in one slot mostly begin alike, so the end is the quicker test. */
