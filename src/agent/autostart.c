@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include "agent/workspace.h"
@@ -123,7 +124,17 @@ static bool edit_crontab(const char *id, const char *command)
     }
     if (command)
         buf_addf(&new, "@reboot %s%s\n", command, mark);
-    return streq(buf_str(&old), buf_str(&new)) || succeeds(WORDS("crontab", "-"), &new);
+    return streq(buf_str(&old), buf_str(&new)) ||
+           succeeds(WORDS("crontab", new.len ? "-" : "-r"), &new);
+}
+
+/* crontab does not sync, and its folder is not ours to open. */
+static void *sync_spool(UNUSED void *nothing)
+{
+    AUTO(closep) int spool = open("/var/spool", O_RDONLY | O_CLOEXEC);
+    if (spool >= 0)
+        syncfs(spool);
+    return NULL;
 }
 
 static bool install_in_cron(const char *id, const char *revive)
@@ -132,10 +143,10 @@ static bool install_in_cron(const char *id, const char *revive)
     AUTO(freep) char *command = shell_line(WORDS("/bin/sh", revive));
     if (!cron_runs() || strchr(command, '%') || !edit_crontab(id, command))
         return false;
-    /* crontab does not sync, and its folder is not ours to open. */
-    AUTO(closep) int spool = -1;
-    if (!error_failed(file_open("/var/spool", O_RDONLY, 0, &spool)))
-        syncfs(spool);
+    /* On a busy disk that takes minutes, in which our caller has a job to watch. */
+    pthread_t syncer;
+    if (pthread_create(&syncer, NULL, sync_spool, NULL) == 0)
+        pthread_detach(syncer);
     return true;
 }
 

@@ -5,5 +5,6 @@ sources += files(
   'server.c',
   'ssh.c',
   'ssh_error.c',
+  'ssh_share.c',
   'target.c',
 )

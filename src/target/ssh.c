@@ -1,14 +1,13 @@
 /* A server, through the person's own OpenSSH and its configuration. */
-#include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/dirs.h"
 #include "base/file.h"
 #include "base/show.h"
 #include "base/text.h"
 #include "target/agent_file.h"
 #include "target/server.h"
 #include "target/ssh_error.h"
+#include "target/ssh_share.h"
 
 /*
  * The scripts run as sh -c '...' from any login shell, csh and fish included, so they hold no
@@ -20,49 +19,31 @@
 #define START_AGENT \
     FIND_AGENT "test -x \"$d/gpurig\" && exec \"$d/gpurig\" %s; echo " NO_AGENT "$(uname -sm)"
 
+/* Also takes the agent's size, which shows a copy that was cut off. An old sync takes no names. */
 #define INSTALL_AGENT                                                                              \
-    FIND_AGENT "t=$d/new.$$; umask 077; mkdir -p \"$d\" && cat >\"$t\" && "                        \
+    FIND_AGENT "t=$d/new.$$; umask 077; export LC_ALL=C; mkdir -p \"$d\" && cat >\"$t\" && "       \
                "test $(wc -c <\"$t\") -eq %zu && chmod 700 \"$t\" && { sync \"$t\" || sync; } && " \
-               "mv -f \"$t\" \"$d/gpurig\" || { rm -f \"$t\"; exit 1; }"
+               "mv -f \"$t\" \"$d/gpurig\" && { sync \"$d\" \"$d/..\" || sync; } || "              \
+               "{ rm -f \"$t\"; exit 1; }"
 
-enum { SSH_OWN_FAILURE = 255, AGENT_LIMIT = 512 << 20, LONGEST_RUNTIME_DIR = 24 };
+enum { SSH_OWN_FAILURE = 255, AGENT_LIMIT = 512 << 20 };
 
 struct ssh {
     struct server server;
     struct agent_file agent;
+    struct strv sharing; /* options for ssh */
 };
 
-/* A private folder with a path short enough for a socket, or NULL. */
-static char *socket_dir(void)
-{
-    const char *runtime = getenv("XDG_RUNTIME_DIR");
-    bool usable = runtime && strlen(runtime) <= LONGEST_RUNTIME_DIR && !strpbrk(runtime, " %") &&
-                  dir_exists(runtime);
-    AUTO(freep) char *home = dirs_data("%u", (unsigned)geteuid());
-    AUTO(freep)
-    char *dir = xasprintf("%s/gpurig-%.12s", usable ? runtime : "/tmp",
-                          hash_name(hash_of(home, strlen(home))).text);
-
-    struct stat st;
-    mkdir(dir, 0700);
-    bool ours = lstat(dir, &st) == 0 && S_ISDIR(st.st_mode) && st.st_uid == geteuid() &&
-                !(st.st_mode & 077);
-    return ours ? TAKE(dir) : NULL;
-}
-
-static void command_line(const struct target *target, const char *terminal_flag, const char *script,
+static void command_line(const struct ssh *ssh, const char *terminal_flag, const char *script,
                          struct strv *argv)
 {
+    const struct target *target = &ssh->server.target;
     strv_add_all(argv, WORDS("ssh", terminal_flag, "-oRemoteCommand=none",
                              "-oClearAllForwardings=yes", "-oConnectTimeout=15",
                              "-oServerAliveInterval=5", "-oServerAliveCountMax=4"));
     if (!target->may_prompt)
         strv_add(argv, "-oBatchMode=yes");
-    AUTO(freep) char *sockets = socket_dir();
-    if (sockets) {
-        strv_add_all(argv, WORDS("-oControlMaster=auto", "-oControlPersist=120"));
-        strv_addf(argv, "-oControlPath=%s/%%C", sockets);
-    }
+    strv_add_all(argv, strv_argv(&ssh->sharing));
     strv_add_all(argv, WORDS("--", target->place));
     strv_addf(argv, "exec sh -c '%s'", script);
 }
@@ -91,7 +72,7 @@ static struct error *start_agent(struct ssh *ssh, char **arch)
     const struct target *target = &ssh->server.target;
     AUTO(freep) char *script = xasprintf(START_AGENT, ssh->agent.version.text, "agent serve");
     AUTO(strv_release) struct strv argv = {0};
-    command_line(target, "-T", script, &argv);
+    command_line(ssh, "-T", script, &argv);
 
     AUTO(link_refusal_release) struct link_refusal refusal = {0};
     AUTO(error_freep)
@@ -134,7 +115,7 @@ static struct error *install_agent(const struct ssh *ssh)
 
     AUTO(freep) char *script = xasprintf(INSTALL_AGENT, ssh->agent.version.text, program.len);
     AUTO(strv_release) struct strv argv = {0};
-    command_line(target, "-T", script, &argv);
+    command_line(ssh, "-T", script, &argv);
     AUTO(proc_result_release) struct proc_result result = {0};
     TRY(proc_run(&(struct proc){.argv = strv_argv(&argv), .input = &program}, &result));
     return result.status ? install_failure(target->place, &result) : NULL;
@@ -143,8 +124,10 @@ static struct error *install_agent(const struct ssh *ssh)
 static struct error *ssh_reach(struct target *target)
 {
     struct ssh *ssh = (struct ssh *)target;
-    if (!ssh->agent.path)
+    if (!ssh->agent.path) {
         TRY(agent_file_for(NULL, &ssh->agent));
+        ssh_share_options(target->place, &ssh->sharing);
+    }
 
     /* At worst: a wrong guess of the architecture, then the right agent missing, then success. */
     for (bool installed = false; !ssh->server.link.pid;) {
@@ -158,8 +141,10 @@ static struct error *ssh_reach(struct target *target)
                           target->place),
                 "if the home folder is mounted noexec, set GPURIG_HOME there to another");
         struct hash_name tried = ssh->agent.version;
+        struct agent_file fitting = {0};
+        TRY(agent_file_for(arch, &fitting));
         agent_file_release(&ssh->agent);
-        TRY(agent_file_for(arch, &ssh->agent));
+        ssh->agent = fitting;
         installed = streq(tried.text, ssh->agent.version.text);
         if (installed)
             TRY(install_agent(ssh));
@@ -177,8 +162,7 @@ static struct error *ssh_connect(struct target *target, const struct record *rec
     AUTO(freep) char *arguments = strv_join(&words, " ");
     AUTO(freep)
     char *script = xasprintf(START_AGENT "; exit 1", ssh->agent.version.text, arguments);
-    command_line(target, isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) ? "-qt" : "-T", script,
-                 &argv);
+    command_line(ssh, isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) ? "-qt" : "-T", script, &argv);
     return proc_become(strv_argv(&argv), NULL);
 }
 
@@ -191,7 +175,9 @@ static struct target *ssh_make(void)
 
 static void ssh_free(struct target *target)
 {
-    agent_file_release(&((struct ssh *)target)->agent);
+    struct ssh *ssh = (struct ssh *)target;
+    agent_file_release(&ssh->agent);
+    strv_release(&ssh->sharing);
     server_free(target);
 }
 
