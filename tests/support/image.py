@@ -14,7 +14,7 @@ OTHER_USER = "neighbour"
 
 _PACKAGES = (
     "systemd,systemd-sysv,dbus,libpam-systemd,openssh-server,cron,procps,rsync,"
-    "python3,python3-pip,python3-venv"
+    "python3,python3-pip,python3-venv,fish,tcsh,zsh"
 )
 _SETUP = f"""
 useradd --create-home --shell /bin/bash {USER}
