@@ -7,7 +7,7 @@
 #include "base/show.h"
 
 /* In quiet periods. */
-enum { LOGS_EVERY = 6, BLOCKED_AFTER = 10, RETRY_AFTER = 4, LOOKS_PER_PERIOD = 5 };
+enum { LOGS_EVERY = 6, BLOCKED_AFTER = 12, RETRY_AFTER = 4, LOOKS_PER_PERIOD = 5 };
 
 /* A look may take one part in so many of a core: while files are changing, and while not. */
 enum { BUSY_SHARE = 20, IDLE_SHARE = 400, LOG_SAVE_SHARE = 100 };
@@ -115,21 +115,24 @@ static struct error *write_blocker(struct record *record, void *context)
     return NULL;
 }
 
-/* Takes `cause` over; NULL means that nothing blocks. A block keeps the first name it was given. */
-static void set_blocker(struct saver *saver, struct error *cause)
+/* Takes `owned` over; NULL means that nothing blocks. */
+static void set_blocker(struct saver *saver, struct error *owned, int64_t now_ms)
 {
-    if (!cause == !saver->blocker) {
-        error_free(cause);
+    AUTO(error_freep) struct error *cause = owned;
+    AUTO(freep) char *text = cause ? error_text(cause) : NULL;
+    bool renamed_too_soon = text && saver->blocker &&
+                            now_ms - saver->blocked_ms < BLOCKED_AFTER * saver->quiet.period_ms;
+    if (streq(text, saver->blocker) || renamed_too_soon)
         return;
-    }
-    replace_string(&saver->blocker, cause ? error_text(cause) : NULL);
+    replace_string(&saver->blocker, TAKE(text));
+    saver->blocked_ms = now_ms;
     error_free(job_change(&saver->series.job, write_blocker, saver));
-    if (cause && !saver->warned) {
-        saver->warned = true;
+
+    unsigned kind = cause ? 1U << cause->kind : 0;
+    if (kind & ~saver->kinds_warned_of)
         journal_warn(saver->journal, "files",
                      error_wrap(TAKE(cause), "new files are not being saved"));
-    }
-    error_free(cause);
+    saver->kinds_warned_of |= kind;
 }
 
 static struct error *find_blocker(const struct saver *saver, int64_t now_ms)
@@ -143,7 +146,7 @@ static struct error *find_blocker(const struct saver *saver, int64_t now_ms)
             "leave it out with keep: [\"*\", \"!%s\"], or give it a folder of its own", path);
     if (path && now_ms - saver->rested_ms > BLOCKED_AFTER * period_ms)
         return error_hint(
-            error_new(ERR_FAILED, "files such as '%s' keep changing", path),
+            error_new(ERR_TIMEOUT, "files such as '%s' keep changing", path),
             "a snapshot needs %s without writes: write less often, or lower keep_quiet",
             show_duration(period_ms).text);
     return unreadable ? error_new(ERR_DENIED, "'%s' cannot be read", unreadable) : NULL;
@@ -188,7 +191,7 @@ int64_t saver_tick(void *context)
         err = error_hint(
             err, "the job goes on, and saving is tried again; free some space to let it through");
     if (err || now_ms >= saver->retry_ms)
-        set_blocker(saver, err ? err : find_blocker(saver, now_ms));
+        set_blocker(saver, err ? err : find_blocker(saver, now_ms), now_ms);
 
     int64_t affordable_ms = cost_us * (at_rest ? IDLE_SHARE : BUSY_SHARE) / 1000;
     return LARGER(SMALLER(period_ms / LOOKS_PER_PERIOD, SECOND_MS), affordable_ms);

@@ -18,7 +18,8 @@ struct saver {
     int64_t logs_due_ms; /* when logs alone are next worth a snapshot */
     int64_t retry_ms;    /* when to try again after a failure */
     char *blocker;
-    bool warned;
+    int64_t blocked_ms;
+    unsigned kinds_warned_of;    /* a bit for each kind of error */
     _Atomic uint64_t bytes_seen; /* written to kept files, as far as looks have shown */
 };
 

@@ -57,6 +57,9 @@ static struct error *check_count(const struct call *call)
     else if (call->args.len > verb->max_args)
         err = error_new(ERR_USAGE, "'%s' does not expect '%s'", verb->name,
                         call_arg(call, verb->max_args));
+    if (verb->takes_command && call->args.len > verb->max_args)
+        return error_hint(err, "put -- before your own command: gpurig %s %s", verb->name,
+                          verb->usage);
     return error_hint(err, "usage: gpurig %s %s", verb->name, verb->usage);
 }
 

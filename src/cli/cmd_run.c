@@ -43,24 +43,16 @@ static void flags_release(struct job_flags *flags)
     strv_wipe(&flags->secrets);
 }
 
-static void hide_gpus(struct spec *spec)
-{
-    VEC_EACH (wanted, &spec->alternatives)
-        while (wanted->accelerators.len)
-            free(wanted->accelerators.items[--wanted->accelerators.len].name);
-    strv_set(&spec->envs, "CUDA_VISIBLE_DEVICES", "");
-}
-
 static struct error *load(const struct call *call, struct spec *spec, struct strv *secrets)
 {
-    bool cpu_only = streq(call_value(call, "gpu"), "none");
+
     AUTO(flags_release)
     struct job_flags flags = {
         .path = call_arg(call, 0),
         .command = call->command,
         .name = call_value(call, "name"),
         .on = call_value(call, "on"),
-        .gpu = cpu_only ? NULL : call_value(call, "gpu"),
+        .gpu = call_value(call, "gpu"),
         .cpus = call_value(call, "cpus"),
         .memory = call_value(call, "memory"),
         .image = call_value(call, "image"),
@@ -75,10 +67,7 @@ static struct error *load(const struct call *call, struct spec *spec, struct str
     call_values(call, "env", &flags.envs);
     call_values(call, "env-file", &flags.env_files);
     call_values(call, "secret", &flags.secrets);
-    TRY(job_load(&flags, spec, secrets));
-    if (cpu_only)
-        hide_gpus(spec);
-    return NULL;
+    return job_load(&flags, spec, secrets);
 }
 
 /* A job has one store, so all its alternatives must be in one place. */

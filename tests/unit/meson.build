@@ -6,6 +6,7 @@ foreach name : [
   'job_file',
   'known',
   'python',
+  'quiet',
   'root',
   'units',
 ]

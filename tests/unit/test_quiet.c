@@ -1,0 +1,110 @@
+#include "unit.h"
+
+#include "agent/quiet.h"
+#include "agent/redact.h"
+
+enum { PERIOD_MS = 1000, STEP_MS = 100 };
+
+struct timeline {
+    struct quiet quiet;
+    int64_t now_ms;
+    bool ever_at_rest;
+    struct strv held;
+};
+
+static void timeline_release(struct timeline *timeline)
+{
+    quiet_release(&timeline->quiet);
+    strv_release(&timeline->held);
+}
+
+/* Looks for so long, finding these paths changed each time. Returns the last verdict. */
+static bool pass(struct timeline *t, int64_t for_ms, const char *paths)
+{
+    AUTO(strv_release) struct strv changed = {0};
+    strv_split(&changed, paths, " ");
+    bool at_rest = t->ever_at_rest = false;
+    for (int64_t until_ms = t->now_ms + for_ms; t->now_ms < until_ms;) {
+        t->now_ms += STEP_MS;
+        quiet_observe(&t->quiet, &changed, t->now_ms, t->now_ms);
+        strv_release(&t->held);
+        at_rest = quiet_judge(&t->quiet, t->now_ms, &t->held);
+        t->ever_at_rest |= at_rest;
+    }
+    return at_rest;
+}
+
+static void rest_takes_a_whole_period(UNUSED void **state)
+{
+    AUTO(timeline_release) struct timeline t = {{PERIOD_MS}};
+    assert_false(pass(&t, 500, "a/x"));
+    assert_false(pass(&t, 900, ""));
+    assert_false(pass(&t, 100, "b/y"));
+    assert_false(pass(&t, 900, ""));
+    assert_true(pass(&t, 100, ""));
+    assert_int_equal(t.held.len, 0);
+}
+
+static void a_slow_look_proves_no_rest(UNUSED void **state)
+{
+    AUTO(quiet_release) struct quiet quiet = {PERIOD_MS};
+    AUTO(strv_release) struct strv changed = {0}, held = {0};
+    strv_add(&changed, "x");
+    quiet_observe(&quiet, &changed, 0, 5000);
+    quiet_observe(&quiet, &(struct strv){0}, 5500, 9000);
+    assert_false(quiet_judge(&quiet, 5500, &held));
+}
+
+static void a_busy_file_holds_only_its_folder(UNUSED void **state)
+{
+    AUTO(timeline_release) struct timeline t = {{PERIOD_MS}};
+    assert_false(pass(&t, 9000, "db/state"));
+    assert_true(pass(&t, 2000, "db/state"));
+    assert_true(is_held(&t.held, "db/other"));
+    assert_false(is_held(&t.held, "db/below/other"));
+    assert_string_equal(quiet_restless(&t.quiet), "db/state");
+
+    assert_true(pass(&t, 100, "db/other db/state"));
+    assert_false(pass(&t, 100, "ckpt/model db/state"));
+    assert_true(pass(&t, 1000, "db/state"));
+}
+
+static void busy_files_that_stop_together_are_saved_together(UNUSED void **state)
+{
+    AUTO(timeline_release) struct timeline t = {{PERIOD_MS}};
+    pass(&t, 20000, "a/x b/y");
+    pass(&t, 300, "b/y");
+    pass(&t, 600, "");
+    pass(&t, 300, ""); /* a/x has rested by now, and b/y not yet */
+    assert_false(t.ever_at_rest);
+    assert_true(pass(&t, 100, ""));
+    assert_int_equal(t.held.len, 0);
+}
+
+static void secrets_go_however_the_stream_is_cut(UNUSED void **state)
+{
+    static const char text[] = "tok tokentoken-long token-lon abc tok";
+    AUTO(strv_release) struct strv secrets = {0};
+    strv_add_all(&secrets, WORDS("A=token", "B=token-long", "SHORT=abc"));
+    for (size_t part = 1; part < sizeof text; part++) {
+        AUTO(redactor_release) struct redactor redactor = {0};
+        AUTO(buf_release) struct buf out = {0};
+        redactor_start(&redactor, &secrets);
+        for (size_t at = 0; at < sizeof text - 1; at += part)
+            redactor_feed(&redactor, text + at, SMALLER(part, sizeof text - 1 - at), false, &out);
+        redactor_feed(&redactor, "", 0, true, &out);
+        assert_string_equal(buf_str(&out), "tok [secret][secret] [secret]-lon abc tok");
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(rest_takes_a_whole_period),
+        cmocka_unit_test(a_slow_look_proves_no_rest),
+        cmocka_unit_test(a_busy_file_holds_only_its_folder),
+        cmocka_unit_test(busy_files_that_stop_together_are_saved_together),
+        cmocka_unit_test(secrets_go_however_the_stream_is_cut),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
