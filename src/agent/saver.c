@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/show.h"
+#include "base/text.h"
 
 /* In quiet periods. */
 enum { LOGS_EVERY = 6, BLOCKED_AFTER = 12, RETRY_AFTER = 4, LOOKS_PER_PERIOD = 5 };
