@@ -48,6 +48,15 @@ def guest(network, tmp_path):
 
 
 @pytest.fixture
+def cloud(network, gpurig, tmp_path):
+    """An empty AWS account, the only one that the client can reach: see support/cloud."""
+    from support.cloud.aws import Cloud  # only the tests that need moto wait for it to load
+
+    with closing(Cloud(network, gpurig, tmp_path)) as account:
+        yield account
+
+
+@pytest.fixture
 def wheelhouse(gpurig):
     """The only package index of the client and the guests; add() stocks it."""
     return Wheelhouse(gpurig)

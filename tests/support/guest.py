@@ -21,7 +21,7 @@ from support.wheelhouse import WHEELHOUSE, stock_basics
 
 # nspawn wants a cgroup of its own in whichever of these trees the machine has.
 _CGROUP_TREES = ("/sys/fs/cgroup", "/sys/fs/cgroup/unified", "/sys/fs/cgroup/systemd")
-_POWER_OFF = signal.SIGRTMIN + 4
+POWER_OFF = signal.SIGRTMIN + 4
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _INDEX = "file:///srv/wheelhouse/simple"
 
@@ -36,9 +36,10 @@ class Guest:
     user = image.USER
     other_user = image.OTHER_USER
     home = f"/home/{user}"
+    system = staticmethod(image.guest_image)
 
     def __init__(self, network: Network, base: Path) -> None:
-        lower = image.guest_image()
+        lower = self.system()
         stock_basics()
         self.network = network
         self._dir = Path(tempfile.mkdtemp(prefix="guest-", dir=base))
@@ -128,6 +129,13 @@ class Guest:
 
     def boot(self) -> None:
         """Switches on and plugs in, and returns once sshd and cron have started."""
+        self.switch_on()
+        self._init_pid = wait_until(self._find_init, timeout=120)
+        self.run("systemctl is-system-running --wait; systemctl is-active ssh", user="root")
+        self.plug_in()
+
+    def switch_on(self) -> None:
+        """Starts to boot, and returns at once."""
         assert not self._nspawn, "the guest is already on"
         enter_cgroups = "".join(f"echo $$ >{cgroup}/cgroup.procs; " for cgroup in self._cgroups)
         nspawn = [
@@ -147,9 +155,6 @@ class Guest:
                 stderr=console,
                 start_new_session=True,
             )
-        self._init_pid = wait_until(self._find_init, timeout=120)
-        self.run("systemctl is-system-running --wait; systemctl is-active ssh", user="root")
-        self.plug_in()
 
     def _find_init(self) -> int:
         """The pid of the guest's systemd once it takes commands, or else 0."""
@@ -173,7 +178,7 @@ class Guest:
             disk.lose_unsynced()
 
     def shut_down(self) -> None:
-        self._stop(_POWER_OFF)
+        self._stop(POWER_OFF)
 
     def reboot(self) -> None:
         self.shut_down()
@@ -183,6 +188,9 @@ class Guest:
         assert self._nspawn and self._init_pid, "the guest is off"
         os.kill(self._init_pid, how)
         self._nspawn.wait(timeout=150)
+        self._forget_boot()
+
+    def _forget_boot(self) -> None:
         self._nspawn, self._init_pid = None, 0
         run("find", *self._cgroups, "-mindepth", "1", "-depth", "-type", "d", "-delete")
 

@@ -36,6 +36,7 @@ class Network:
             ip address add {self.address}/24 dev guests
             ip link set guests up
         """)
+        self.namespace = f"/proc/{self._space.pid}/ns/net"
         self._joined = 0
         self.prefix = client.prefix = self._space.prefix
 

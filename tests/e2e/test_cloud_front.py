@@ -1,0 +1,283 @@
+"""The test cloud's front, judged with boto3: what it refuses, and what it adds to moto."""
+
+import json
+import time
+from datetime import datetime, timezone
+
+import pytest
+from botocore.exceptions import ConnectionClosedError
+
+from support.cloud.sample import IMAGE_PARAMETER, allow, launch, make_stack, refused
+from support.runner import wait_until
+
+
+@pytest.fixture
+def cloud(cloud):
+    cloud.boot_guests = False
+    return cloud
+
+
+def person(cloud, service, region="us-east-1"):
+    return cloud.client(service, region, cloud.keys)
+
+
+def instances(ec2, **params):
+    return [
+        i for each in ec2.describe_instances(**params)["Reservations"] for i in each["Instances"]
+    ]
+
+
+def test_the_client_can_reach_nothing_but_the_cloud(cloud, gpurig, network):
+    assert "default" not in network.run("ip", "route").stdout
+    assert gpurig.env["AWS_ENDPOINT_URL"] == cloud.url
+    assert gpurig.env["AWS_EC2_METADATA_DISABLED"] == "true"
+    assert network.run("curl", "-sf", f"{cloud.url}/checkip").stdout == f"{network.address}\n"
+    assert person(cloud, "sts").get_caller_identity()["Arn"] == cloud.keys.arn
+
+
+def test_requests_outside_the_models_are_violations(cloud):
+    def mangled(service, event, old, new, call):
+        def change(request, **_):
+            if isinstance(request.data, dict):
+                request.data = json.loads(json.dumps(request.data).replace(old, new))
+            else:
+                request.data = (request.data or b"").replace(old.encode(), new.encode())
+            request.url = request.url.replace(old, new)
+
+        client = cloud.client(service, keys=cloud.become(allow("*")))
+        client.meta.events.register(event, change)
+        refused(call, client)
+        return cloud.violations.pop()
+
+    def run(old, new):
+        return mangled("ec2", "before-sign", old, new, lambda ec2: launch(cloud, ec2))
+
+    def get(old, new):
+        return mangled(
+            "ssm", "before-sign", old, new, lambda c: c.get_parameter(Name="n", WithDecryption=True)
+        )
+
+    assert "no parameter TagSpecifications.1" in run("TagSpecification.", "TagSpecifications.")
+    assert "no parameter TagSpecification.2" in run("TagSpecification.1", "TagSpecification.2")
+    assert "'Spot', not one of" in run('"spot"', '"Spot"')
+    assert "which is no integer" in run('"MinCount": 1', '"MinCount": "one"')
+    assert "lacks MaxCount" in run('"MaxCount": 1, ', "")
+    assert "which is no boolean" in get("true", '"true"')
+    assert "no parameter Decrypt" in get("WithDecryption", "Decrypt")
+    listing = lambda s3: s3.list_objects_v2(Bucket="box", MaxKeys=1)  # noqa: E731
+    assert "no parameter maxkeys" in mangled("s3", "before-sign", "max-keys", "maxkeys", listing)
+
+
+def test_a_wrong_signature_is_a_violation_and_an_unknown_key_is_not(cloud):
+    s3, secret = person(cloud, "s3"), cloud.keys.secret
+    cloud.keys.secret = "another"
+    assert refused(s3.list_buckets) == "SignatureDoesNotMatch"
+    assert "does not match" in cloud.violations.pop()
+    cloud.keys.secret = secret
+    cloud.faults.clock_skew = 3600
+    assert refused(s3.list_buckets) == "RequestTimeTooSkewed"
+    cloud.faults.clock_skew = 0
+    del cloud.identities.known[cloud.keys.id]
+    assert refused(s3.list_buckets) == "InvalidAccessKeyId"
+    cloud.become(allow("*"), seconds=0)
+    assert refused(person(cloud, "s3").list_buckets) == "ExpiredToken"
+
+
+def test_s3_swaps_parts_listings_and_presigned_addresses(cloud, network):
+    s3, at = person(cloud, "s3"), {"Bucket": "box", "Key": "jobs/a b+ü%2F/record"}
+    s3.create_bucket(Bucket="box")
+    assert refused(s3.put_object, IfMatch='"x"', **at) == "NoSuchKey"
+    first = s3.put_object(Body=b"1", IfNoneMatch="*", **at)["ETag"]
+    assert refused(s3.put_object, IfNoneMatch="*", **at) == "PreconditionFailed"
+    s3.put_object(Body=b"2=&", IfMatch=first, **at)
+    assert refused(s3.put_object, IfMatch=first, **at) == "PreconditionFailed"
+    assert s3.list_objects_v2(Bucket="box", Prefix="jobs/")["Contents"][0]["Key"] == at["Key"]
+    assert s3.head_object(**at)["ContentLength"] == 3
+    assert network.run("curl", "-sf", s3.generate_presigned_url("get_object", at)).stdout == "2=&"
+    assert refused(person(cloud, "s3", "us-west-2").get_object, **at) == "PermanentRedirect"
+
+    upload = at | {"UploadId": s3.create_multipart_upload(**at)["UploadId"]}
+    parts = [
+        {"PartNumber": n, "ETag": s3.upload_part(PartNumber=n, Body=body, **upload)["ETag"]}
+        for n, body in enumerate([b"a" * 5 * 2**20, b"bc"], 1)
+    ]
+    s3.complete_multipart_upload(MultipartUpload={"Parts": parts}, **upload)
+    assert s3.get_object(Range="bytes=5242879-", **at)["Body"].read() == b"abc"
+    s3.delete_objects(Bucket="box", Delete={"Objects": [{"Key": at["Key"]}]})
+    assert refused(s3.get_object, **at) == "NoSuchKey"
+    assert [each.size for each in cloud.buckets.stored if each.until] == [1, 3, 5 * 2**20 + 2]
+
+
+def test_a_token_gives_one_machine_in_each_zone(cloud):
+    ec2 = person(cloud, "ec2")
+    cloud.faults.lose_reply("ec2:RunInstances")
+    with pytest.raises(ConnectionClosedError):
+        launch(cloud, ec2, ClientToken="t")
+    [found] = instances(ec2, Filters=[{"Name": "client-token", "Values": ["t"]}])
+    assert launch(cloud, ec2, ClientToken="t").id == found["InstanceId"]
+    changed = refused(launch, cloud, ec2, ClientToken="t", InstanceType="g5.xlarge")
+    assert changed == "IdempotentParameterMismatch"
+    assert launch(cloud, ec2, ClientToken="t", zone="us-east-1c").id != found["InstanceId"]
+    assert [call.lost for call in cloud.calls("ec2:Run*")] == [True, False, False, False]
+
+    cloud.market.page_size = 1
+    pages = ec2.get_paginator("describe_instances").paginate()
+    assert [len(page["Reservations"]) for page in pages] == [1, 1]
+
+
+def test_a_machine_ends_with_its_disk_and_its_reason(cloud):
+    ec2 = person(cloud, "ec2")
+    cloud.client("ssm").put_parameter(Name="/job/key", Value="secret", Type="SecureString")
+    group = ec2.create_security_group(GroupName="job", Description="job")["GroupId"]
+    ended, taken = launch(cloud, ec2, SecurityGroupIds=[group]), launch(cloud, ec2)
+    assert len(cloud.leftovers()) == 6
+    [change] = ec2.terminate_instances(InstanceIds=[ended.id])["TerminatingInstances"]
+    assert change["CurrentState"]["Name"] == "shutting-down"
+    cloud.preempt(taken)
+    wait_until(lambda: cloud.leftovers() == [group, "/job/key"])
+    assert [each["StateReason"]["Code"] for each in instances(ec2)] == [
+        "Client.UserInitiatedShutdown",
+        "Server.SpotInstanceTermination",
+    ]
+    secret = person(cloud, "ssm").get_parameter(Name="/job/key", WithDecryption=True)
+    assert secret["Parameter"]["Value"] == "secret"
+
+
+def test_launches_meet_stock_quotas_and_images(cloud):
+    ec2 = person(cloud, "ec2")
+    cloud.faults.no_stock(zone="us-east-1a")
+    assert refused(launch, cloud, ec2, zone="us-east-1a") == "InsufficientInstanceCapacity"
+    assert refused(launch, cloud, ec2, zone="us-east-1e") == "Unsupported"
+    assert refused(launch, cloud, ec2, ImageId="ami-0123") == "InvalidAMIID.NotFound"
+    small = [{"DeviceName": "/dev/sda1", "Ebs": {"VolumeSize": 30}}]
+    assert refused(launch, cloud, ec2, BlockDeviceMappings=small) == "InvalidBlockDeviceMapping"
+
+    cloud.market.set_quota(4, spot=True)
+    cloud.market.set_quota(0, spot=False)
+    cloud.faults.invisible_seconds = 60
+    machine = launch(cloud, ec2)
+    assert refused(instances, ec2, InstanceIds=[machine.id]) == "InvalidInstanceID.NotFound"
+    assert refused(launch, cloud, ec2) == "MaxSpotInstanceCountExceeded"
+    assert refused(launch, cloud, ec2, spot=False) == "VcpuLimitExceeded"
+    quotas = person(cloud, "service-quotas")
+    assert (
+        quotas.get_service_quota(ServiceCode="ec2", QuotaCode="L-3819A6DF")["Quota"]["Value"] == 4
+    )
+
+    image_id = person(cloud, "ssm").get_parameters(Names=[IMAGE_PARAMETER])["Parameters"][0][
+        "Value"
+    ]
+    [image] = ec2.describe_images(ImageIds=[image_id])["Images"]
+    assert image["BlockDeviceMappings"][0]["Ebs"]["VolumeSize"] == 75
+
+
+def test_prices_and_offerings(cloud):
+    ec2 = person(cloud, "ec2")
+    terms = {"regionCode": "us-east-1", "instanceType": "g4dn.xlarge", "operatingSystem": "Linux"}
+    terms |= {"tenancy": "Shared", "preInstalledSw": "NA", "capacitystatus": "Used"}
+    terms |= {"marketoption": "OnDemand"}
+    filters = [{"Type": "TERM_MATCH", "Field": k, "Value": v} for k, v in terms.items()]
+    found = person(cloud, "pricing").get_products(ServiceCode="AmazonEC2", Filters=filters)
+    assert ['"USD": "0.5260000000"' in each for each in found["PriceList"]] == [True]
+
+    cloud.market.set_spot_price("g4dn.xlarge", "us-east-1c", 0.1)
+    history = ec2.describe_spot_price_history(
+        InstanceTypes=["g4dn.xlarge"],
+        ProductDescriptions=["Linux/UNIX"],
+        StartTime=datetime.now(timezone.utc),
+    )["SpotPriceHistory"]
+    prices = sorted((each["AvailabilityZone"], float(each["SpotPrice"])) for each in history)
+    assert prices == [("us-east-1a", 0.1999), ("us-east-1b", 0.1841), ("us-east-1c", 0.1)]
+
+    only = [{"Name": "instance-type", "Values": ["g5.12x*"]}]
+    [described] = ec2.describe_instance_types(Filters=only)["InstanceTypes"]
+    assert described["GpuInfo"]["Gpus"][0]["Count"] == 4
+    sold = ec2.describe_instance_type_offerings(LocationType="availability-zone", Filters=only)
+    assert len(sold["InstanceTypeOfferings"]) == 3
+    assert len(ec2.describe_instance_types()["InstanceTypes"]) > 20
+
+
+def test_faults_and_hooks_meet_only_the_calls_that_they_name(cloud):
+    sts, s3, seen = person(cloud, "sts"), person(cloud, "s3"), []
+    cloud.faults.throttle("sts:*", times=1)
+    cloud.faults.before(lambda call: seen.append(("before", call.status)), "sts:*")
+    cloud.faults.after(lambda call: seen.append(("after", call.status)), caller="client", times=1)
+    assert refused(sts.get_caller_identity) == "Throttling"
+    sts.get_caller_identity()
+    assert seen == [("before", None), ("after", 200)]
+
+    s3.create_bucket(Bucket="box")
+    outage = cloud.faults.refuse_writes()
+    assert refused(s3.put_object, Bucket="box", Key="k") == "ServiceUnavailable"
+    assert s3.list_objects_v2(Bucket="box")["KeyCount"] == 0
+    outage.clear()
+    s3.put_object(Bucket="box", Key="k")
+
+    cloud.faults.boot = "error"
+    assert launch(cloud).wait_for("terminated").reason == "Server.InternalError"
+    cloud.faults.boot = "hang"
+    assert "Kernel panic" in launch(cloud).wait_for("running").console()
+    cloud.faults.deny("ec2:RunInstances")
+    assert refused(launch, cloud, person(cloud, "ec2")) == "UnauthorizedOperation"
+
+
+def test_a_launch_needs_every_statement_of_the_least_policy(cloud):
+    outputs = make_stack(cloud)
+    ours = {"Null": {"aws:RequestTag/gpurig:job": "false"}}
+    others = ["image/*", "subnet/*", "security-group/*", "network-interface/*", "volume/*"]
+    least = [
+        allow("ec2:RunInstances", "arn:aws:ec2:*:*:instance/*", ours),
+        *(allow("ec2:RunInstances", f"arn:aws:ec2:*:*:{each}") for each in others),
+        allow("ec2:CreateTags", "*", {"StringEquals": {"ec2:CreateAction": "RunInstances"}}),
+        allow("iam:PassRole", outputs["Role"], {"StringLike": {"iam:PassedToService": "ec2.*"}}),
+        allow("iam:CreateServiceLinkedRole", "arn:aws:iam::*:role/aws-service-role/spot.*"),
+    ]
+    ec2, profile = person(cloud, "ec2"), {"IamInstanceProfile": {"Name": outputs["Profile"]}}
+    for missing in least:
+        cloud.keys.policies = [each for each in least if each is not missing]
+        assert refused(launch, cloud, ec2, **profile).startswith(("Unauthorized", "AuthFailure"))
+    tagged = {"StringEquals": {"aws:ResourceTag/gpurig:job": "mine"}}
+    cloud.keys.policies = [*least, allow("ec2:TerminateInstances", "*", tagged)]
+    assert refused(launch, cloud, ec2, TagSpecifications=[]) == "UnauthorizedOperation"
+    assert refused(launch, cloud, ec2, DryRun=True) == "DryRunOperation"
+
+    mine, other = launch(cloud, ec2, job="mine", **profile), launch(cloud, job="other")
+    retag = {"Resources": [other.id], "Tags": [{"Key": "gpurig:job", "Value": "mine"}]}
+    assert refused(ec2.create_tags, **retag) == "UnauthorizedOperation"
+    assert refused(ec2.terminate_instances, InstanceIds=[other.id]) == "UnauthorizedOperation"
+    ec2.terminate_instances(InstanceIds=[mine.id])
+    assert (mine.is_live, other.is_live) == (False, True)
+
+
+def test_only_those_who_may_list_learn_that_an_object_is_missing(cloud):
+    cloud.client("s3").create_bucket(Bucket="box")
+    cloud.become(allow("s3:GetObject", "arn:aws:s3:::box/*"))
+    s3 = person(cloud, "s3")
+    assert refused(s3.get_object, Bucket="box", Key="k") == "AccessDenied"
+    cloud.keys.policies.append(allow("s3:ListBucket", "arn:aws:s3:::box"))
+    assert refused(s3.get_object, Bucket="box", Key="k") == "NoSuchKey"
+    cloud.keys.policies.append({"Statement": {"Effect": "Deny", "Action": "s3:*", "Resource": "*"}})
+    assert refused(s3.list_objects_v2, Bucket="box") == "AccessDenied"
+
+
+def test_the_meter(cloud):
+    brief = launch(cloud, job="brief", spot=False).wait_for("running")
+    taken = launch(cloud, job="taken").wait_for("running")
+    long = launch(cloud, job="long").wait_for("running")
+    cloud.preempt(taken)
+    cloud.client("ec2").terminate_instances(InstanceIds=[brief.id])
+    assert cloud.bill("brief").machine == pytest.approx(0.526 / 60)
+    assert cloud.bill("brief").address == pytest.approx(0.005 / 60)
+    assert cloud.bill("brief").disk == pytest.approx(75 * 0.08 / 730 / 60)
+    assert cloud.bill("taken").machine == 0
+
+    cloud.market.set_spot_price(long.type, long.zone, 0.3)
+    long.runs[0].start, long.runs[0].end = time.time() - 3600, time.time() + 1800
+    assert cloud.bill("long").machine == pytest.approx(0.1841 + 0.15, rel=1e-3)
+
+    s3, at = person(cloud, "s3"), {"Bucket": "box", "Key": "jobs/brief/piece"}
+    s3.create_bucket(Bucket="box")
+    s3.put_object(Body=bytes(2**20), **at)
+    s3.get_object(**at)["Body"].read()
+    assert cloud.bill("brief").transfer == pytest.approx(0.09 / 1024)
+    assert cloud.bill("brief").storage > cloud.bill("long").storage == 0

@@ -1,0 +1,187 @@
+"""One AWS account, as a test or a script sees it."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from botocore.config import Config
+from botocore.httpsession import URLLib3Session
+
+from support.cloud import backend, meter
+from support.cloud.buckets import Buckets
+from support.cloud.calls import ACCOUNT, Call
+from support.cloud.faults import Faults
+from support.cloud.fleet import Fleet
+from support.cloud.front import Front
+from support.cloud.hosting import Hosting
+from support.cloud.identity import ADMINISTRATOR, Identities, Keys
+from support.cloud.images import Images
+from support.cloud.machine import PREEMPTED, Machine
+from support.cloud.market import Market
+from support.cloud.metadata import Metadata
+from support.cloud.models import session
+from support.cloud.policy import Policy, like
+from support.cloud.server import Server, inside
+from support.cloud.stacks import Stacks
+from support.network import Network
+from support.runner import Gpurig, wait_until
+
+_ONE_AT_A_TIME = threading.Lock()  # moto's state belongs to the process
+_CLIENT_CONFIG = Config(
+    retries={"total_max_attempts": 1},
+    s3={"addressing_style": "path"},
+    signature_version="v4",
+    proxies={},
+)
+
+
+class Cloud:
+    """An empty account on `network`, at which `client` is pointed with an administrator's keys."""
+
+    account = ACCOUNT
+    region = "us-east-1"
+
+    def __init__(self, network: Network, client: Gpurig, base: Path) -> None:
+        self.network, self._client = network, client
+        self.boot_guests = True
+        self.closed = False
+        self.log: list[Call] = []
+        self.violations: list[str] = []
+        self.lock = threading.RLock()
+        self.faults, self.market, self.buckets = Faults(), Market(), Buckets()
+        self.identities = Identities(self.now)
+        self.admin_keys = self.identities.issue("admin", ADMINISTRATOR)
+        self.hosting = Hosting(self, base)
+        self.fleet = Fleet(
+            self.market, self.faults, self.lock, self.hosting.outfit, self.violations.append
+        )
+        self._clients: dict[tuple[str, str, str], Any] = {}
+        self._http = URLLib3Session()
+
+        assert _ONE_AT_A_TIME.acquire(blocking=False), "this process already has a cloud"
+        backend.reset()
+        desks = [self.fleet, self.hosting, self.market, self.identities, Images(), Stacks()]
+        self._servers = [
+            Server(network, answer, self.now)
+            for answer in (Front(self, desks).answer, Metadata(self).answer)
+        ]
+        self.url, self.metadata_url = (server.url for server in self._servers)
+        self._point_client()
+
+    def _point_client(self) -> None:
+        env = self._client.env
+        for name in [name for name in env if name.lower().endswith("_proxy")]:
+            del env[name]
+        env.update(
+            AWS_ENDPOINT_URL=self.url,
+            AWS_REGION=self.region,
+            AWS_DEFAULT_REGION=self.region,
+            AWS_EC2_METADATA_DISABLED="true",
+            AWS_EC2_METADATA_SERVICE_ENDPOINT=self.metadata_url,
+        )
+        self.become(ADMINISTRATOR)
+
+    def now(self) -> float:
+        return time.time() + self.faults.clock_skew
+
+    def become(self, *policies: Policy | str, seconds: float | None = None) -> Keys:
+        """Gives the client new keys with just these policies, which last `seconds` if given."""
+        self.keys = self.identities.issue("person", *policies, seconds=seconds)
+        self._client.env.pop("AWS_SESSION_TOKEN", None)
+        self._client.env.update(self.keys.env)
+        return self.keys
+
+    def client(self, service: str, region: str = region, keys: Keys | None = None) -> Any:
+        """A boto3 client that never retries. With no `keys` it is unlogged and meets no fault."""
+        keys = keys or self.admin_keys
+        with self.lock:
+            if not (client := self._clients.get((service, region, keys.id))):
+                client = self._clients[service, region, keys.id] = session("clients").create_client(
+                    service,
+                    region,
+                    endpoint_url=self.url,
+                    aws_access_key_id=keys.id,
+                    aws_secret_access_key=keys.secret,
+                    aws_session_token=keys.token,
+                    config=_CLIENT_CONFIG.merge(Config(signature_version="s3v4"))
+                    if service == "s3"
+                    else _CLIENT_CONFIG,
+                )
+                client.meta.events.register("before-send", self._send)
+        return client
+
+    def _send(self, request: Any, **_: Any) -> Any:
+        with inside(self.network):
+            return self._http.send(request)
+
+    def calls(self, action: str = "*", caller: str | None = None) -> list[Call]:
+        """The log, oldest first, narrowed to actions such as "ec2:Run*"."""
+        return [c for c in list(self.log) if like(c.action, action) and caller in (None, c.caller)]
+
+    @property
+    def machines(self) -> list[Machine]:
+        """Every machine there has been, oldest first."""
+        return list(self.fleet.machines.values())
+
+    def machine_at(self, address: str) -> Machine | None:
+        return next((each for each in self.machines if each.address == address), None)
+
+    def wait_for_machine(self, number: int = 1, timeout: float = 60) -> Machine:
+        """The `number`th machine to be launched, once it has left the state `pending`."""
+        wait_until(lambda: len(self.machines) >= number, timeout)
+        wait_until(lambda: self.machines[number - 1].state != "pending", timeout)
+        return self.machines[number - 1]
+
+    def preempt(self, machine: Machine | str, notice_seconds: float | None = None) -> None:
+        """Cuts a spot machine's power, now or after a notice. Returns at once."""
+        machine = self.fleet.machines[machine] if isinstance(machine, str) else machine
+        assert machine.spot, f"{machine} is not a spot machine"
+        if notice_seconds is None:
+            machine.end(PREEMPTED, cut=True)
+        else:
+            machine.interrupt_at = time.time() + notice_seconds
+
+    def bill(self, job: str | None = None) -> meter.Bill:
+        """What one job, or the whole account, has cost so far."""
+        with self.lock:
+            return meter.bill(self, job)
+
+    def leftovers(self) -> list[str]:
+        """The ids of machines, volumes and security groups, and the parameters' names."""
+        with self.lock:
+            left = [machine.id for machine in self.machines if machine.state != "terminated"]
+            for region in backend.regions_used("ec2"):
+                volumes = backend.ask("ec2", region, "DescribeVolumes")["Volumes"]
+                groups = backend.ask("ec2", region, "DescribeSecurityGroups")["SecurityGroups"]
+                left += [volume["VolumeId"] for volume in volumes]
+                left += [group["GroupId"] for group in groups if group["GroupName"] != "default"]
+            for region in backend.regions_used("ssm"):
+                found = backend.ask("ssm", region, "DescribeParameters", MaxResults=50)
+                left += [parameter["Name"] for parameter in found["Parameters"]]
+        return left
+
+    def close(self) -> None:
+        """Ends every machine, and fails if any request broke the rules."""
+        try:
+            self.fleet.close()
+            with self.lock:
+                self.closed = True
+            for server in self._servers:
+                server.close()
+            self._http.close()
+        finally:
+            _ONE_AT_A_TIME.release()
+        assert not self.violations, "the cloud saw:\n" + "\n".join(dict.fromkeys(self.violations))
+
+
+@contextlib.contextmanager
+def running_cloud(client: Gpurig, base: Path) -> Iterator[Cloud]:
+    """A network and a cloud for `client`, for use outside pytest. Guests' disks go in `base`."""
+    with (
+        contextlib.closing(Network(client)) as network,
+        contextlib.closing(Cloud(network, client, base)) as cloud,
+    ):
+        yield cloud

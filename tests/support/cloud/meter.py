@@ -1,0 +1,82 @@
+"""What AWS would charge, worked out apart from gpurig's own arithmetic."""
+
+import time
+from dataclasses import astuple, dataclass
+from typing import Any
+
+from support.cloud.buckets import find_bucket
+from support.cloud.calls import Call
+from support.cloud.machine import PREEMPTED, Machine, Run
+from support.cloud.market import Market
+
+# List prices in us-east-1, used for every region, with no free tier and no charge for requests.
+DISK_USD_PER_GB_MONTH = 0.08
+ADDRESS_USD_PER_HOUR = 0.005
+STORAGE_USD_PER_GB_MONTH = 0.023
+INTERNET_USD_PER_GB = 0.09
+BETWEEN_REGIONS_USD_PER_GB = 0.02
+
+_HOUR, _MONTH, _GB = 3600, 730 * 3600, 2**30
+_LEAST_SECONDS = 60
+
+
+@dataclass
+class Bill:
+    """Dollars."""
+
+    machine: float = 0
+    disk: float = 0
+    address: float = 0
+    storage: float = 0
+    transfer: float = 0
+
+    @property
+    def total(self) -> float:
+        return sum(astuple(self))
+
+
+def _billed_seconds(start: float, end: float | None) -> float:
+    return max((end or time.time()) - start, _LEAST_SECONDS)
+
+
+def _run_cost(market: Market, machine: Machine, run: Run) -> float:
+    seconds = _billed_seconds(run.start, run.end)
+    if not machine.spot:
+        return market.on_demand_price(machine.type, machine.region) * seconds / _HOUR
+    if machine.reason == PREEMPTED and seconds < _HOUR:
+        return 0
+    cost, until = 0.0, run.start + seconds
+    for since, usd in reversed(market.spot_history(machine.type, machine.zone)):
+        if since < min(until, run.end or until):
+            cost += usd * max(until - max(since, run.start), 0) / _HOUR
+            until = since
+    return cost
+
+
+def _transfer_price(call: Call, machines: dict[str, Machine]) -> float:
+    if not call.machine:
+        return INTERNET_USD_PER_GB
+    bucket = find_bucket(call.params["Bucket"])
+    is_near = machines[call.machine].region == (bucket.region_name if bucket else call.region)
+    return 0 if is_near else BETWEEN_REGIONS_USD_PER_GB
+
+
+def bill(cloud: Any, job: str | None) -> Bill:
+    """A machine is a job's by its tag, and an object by having the job's id in its key."""
+    total, machines = Bill(), cloud.fleet.machines
+    for machine in (each for each in machines.values() if job in (None, each.job)):
+        for run in machine.runs:
+            total.machine += _run_cost(cloud.market, machine, run)
+            hours = _billed_seconds(run.start, run.end) / _HOUR
+            total.address += ADDRESS_USD_PER_HOUR * hours * machine.launch.public
+        for disk in (each["Ebs"] for each in machine.launch.disks):
+            deleted = machine.gone if disk["DeleteOnTermination"] else None
+            months = _billed_seconds(machine.launched, deleted) / _MONTH
+            total.disk += DISK_USD_PER_GB_MONTH * disk["VolumeSize"] * months
+    for stored in (each for each in cloud.buckets.stored if (job or "") in each.key):
+        months = ((stored.until or time.time()) - stored.since) / _MONTH
+        total.storage += STORAGE_USD_PER_GB_MONTH * stored.size / _GB * months
+    for call in cloud.calls("s3:GetObject"):
+        if (job or "") in call.params["Key"] and not call.error:
+            total.transfer += _transfer_price(call, machines) * call.bytes_out / _GB
+    return total
