@@ -24,6 +24,14 @@ bool ends_with(const char *text, const char *suffix)
     return len >= suffix_len && strcmp(text + len - suffix_len, suffix) == 0;
 }
 
+bool text_copy(char *to, size_t size, const char *text)
+{
+    size_t len = strnlen(text, size - 1);
+    memmove(to, text, len);
+    to[len] = '\0';
+    return !text[len];
+}
+
 int word_index(const char *word, const char *const words[], size_t count)
 {
     for (size_t i = 0; word && i < count; i++)

@@ -13,6 +13,10 @@ bool ends_with(const char *text, const char *suffix);
 /* What follows `prefix` in `text`, or NULL. */
 const char *skip_prefix(const char *text, const char *prefix);
 
+/* Copies as much as fits in `size` bytes, and tells whether all did. TEXT_SET is for an array. */
+bool text_copy(char *to, size_t size, const char *text);
+#define TEXT_SET(array, text) text_copy((array), sizeof(array), (text))
+
 /* The position of `word` in `words`, or -1. NULL matches nothing. */
 int word_index(const char *word, const char *const words[], size_t count);
 

@@ -35,6 +35,10 @@ struct option_row {
     {                                                                                    \
         "secret", 0, "NAME[=VALUE]", "set a variable that stays out of logs and records" \
     }
+#define OPTION_PROFILE                                 \
+    {                                                  \
+        "profile", 0, "NAME", "the AWS profile to use" \
+    }
 #define OPTION_DETACH                                           \
     {                                                           \
         "detach", 'd', NULL, "return once the job is under way" \

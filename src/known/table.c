@@ -25,6 +25,11 @@ int known_int(struct known_row row, const char *column)
     return (int)strtol(known_text(row, column), NULL, 10);
 }
 
+double known_number(struct known_row row, const char *column)
+{
+    return strtod(known_text(row, column), NULL);
+}
+
 bool known_find(const struct known_table *table, const char *column, const char *text,
                 struct known_row *out)
 {

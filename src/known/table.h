@@ -31,6 +31,7 @@ const char *known_text_or_null(struct known_row row, const char *column);
 
 /* 0 for an empty cell. */
 int known_int(struct known_row row, const char *column);
+double known_number(struct known_row row, const char *column);
 
 /* Finds the first row whose cell in `column` is `text`. */
 bool known_find(const struct known_table *table, const char *column, const char *text,

@@ -54,6 +54,28 @@ struct error *agent_file_for(const char *arch, struct agent_file *out)
         "build gpurig on such a machine, and name that file in GPURIG_AGENT");
 }
 
+static bool is_built_for(const char *path, const char *arch)
+{
+    enum { MACHINE_AT = 18, MACHINE_X86_64 = 62, MACHINE_AARCH64 = 183 }; /* in an ELF header */
+
+    AUTO(closep) int fd = -1;
+    AUTO(buf_release) struct buf head = {0};
+    if (error_failed(file_open(path, O_RDONLY, 0, &fd)) || !fd_read(fd, MACHINE_AT + 1, &head))
+        return false;
+    return head.len > MACHINE_AT && starts_with(head.data, "\177ELF") &&
+           (unsigned char)head.data[MACHINE_AT] ==
+               (streq(arch, "aarch64") ? MACHINE_AARCH64 : MACHINE_X86_64);
+}
+
+bool agent_file_is_at_hand(const char *arch)
+{
+    const char *named = getenv("GPURIG_AGENT");
+    if (named && *named)
+        return is_built_for(named, arch);
+    AUTO(freep) char *installed = installed_path(arch);
+    return is_built_for(installed, arch) || is_built_for(platform_self(), arch);
+}
+
 void agent_file_release(struct agent_file *file)
 {
     replace_string(&file->path, NULL);
