@@ -1,6 +1,7 @@
 #include "base/clock.h"
 
 #include <limits.h>
+#include <string.h>
 #include <time.h>
 
 static int64_t read_ms(clockid_t clock)
@@ -37,4 +38,16 @@ void clock_sleep_ms(int64_t ms)
 {
     nanosleep(&(struct timespec){.tv_sec = ms / SECOND_MS, .tv_nsec = ms % SECOND_MS * 1000000},
               NULL);
+}
+
+int64_t clock_parse_iso(const char *text)
+{
+    struct tm parts = {0}, zone = {0};
+    const char *rest = text ? strptime(text, "%Y-%m-%dT%H:%M:%S", &parts) : NULL;
+    if (!rest)
+        return 0;
+    rest += strspn(rest, ".0123456789");
+    if ((*rest == '+' || *rest == '-') && !strptime(rest, "%z", &zone))
+        return 0;
+    return (timegm(&parts) - zone.tm_gmtoff) * SECOND_MS;
 }

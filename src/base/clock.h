@@ -20,5 +20,8 @@ int64_t clock_thread_cpu_us(void);
 /* What is left until a steady time, as poll() wants it: never negative. */
 int clock_ms_until(int64_t steady_ms);
 
+/* "2026-03-01T08:14:00Z", also with a fraction or "+01:00". 0 for NULL or anything else. */
+int64_t clock_parse_iso(const char *text);
+
 /* Returns early if a signal is handled. */
 void clock_sleep_ms(int64_t ms);

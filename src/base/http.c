@@ -1,6 +1,5 @@
 #include "base/http.h"
 
-#include <curl/curl.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <openssl/crypto.h>
@@ -13,6 +12,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/http_curl.h"
 #include "base/show.h"
 #include "base/text.h"
 
@@ -64,13 +64,18 @@ static void set_up_curl(void)
     curl_global_init(CURL_GLOBAL_DEFAULT);
 }
 
-static CURL *handle_new(const char *url)
+CURL *http_handle_new(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, set_up_curl);
     CURL *curl = curl_easy_init();
     if (!curl)
         abort(); /* out of memory */
+    return curl;
+}
+
+void http_handle_aim(CURL *curl, const char *url, const char *bundle)
+{
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "gpurig/" GPURIG_VERSION);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
@@ -82,14 +87,14 @@ static CURL *handle_new(const char *url)
 #else
     curl_easy_setopt(curl, CURLOPT_PROTOCOLS, (long)(CURLPROTO_HTTP | CURLPROTO_HTTPS));
 #endif
-    const char *bundle = http_ca_bundle(), *dir = getenv("SSL_CERT_DIR");
+    const char *dir = getenv("SSL_CERT_DIR");
+    bundle = bundle ? bundle : http_ca_bundle();
     if (bundle) {
         curl_easy_setopt(curl, CURLOPT_CAINFO, bundle);
         curl_easy_setopt(curl, CURLOPT_PROXY_CAINFO, bundle);
     }
     if (dir && *dir)
         curl_easy_setopt(curl, CURLOPT_CAPATH, dir);
-    return curl;
 }
 
 struct download {
@@ -242,7 +247,7 @@ static struct error *refusal(const struct download *d, long status)
                                               : "check the address, and that it needs no login");
 }
 
-static struct error *transport_error(CURLcode code, const char *detail)
+struct error *http_transport_error(CURLcode code, const char *detail)
 {
     struct error *err = error_new(ERR_FAILED, "%s", *detail ? detail : curl_easy_strerror(code));
     switch (code) {
@@ -268,17 +273,18 @@ static struct error *outcome(struct download *d, CURLcode code, const char *deta
     if (code == CURLE_HTTP_RETURNED_ERROR)
         return refusal(d, status);
     if (code != CURLE_OK)
-        return transport_error(code, detail);
+        return http_transport_error(code, detail);
     if (!d->body_begun)
         TRY(begin_body(d));
-    return d->size < d->total ? transport_error(CURLE_PARTIAL_FILE, "") : NULL;
+    return d->size < d->total ? http_transport_error(CURLE_PARTIAL_FILE, "") : NULL;
 }
 
 static struct error *request_rest(struct download *d)
 {
     char detail[CURL_ERROR_SIZE] = "";
     struct curl_slist *headers = NULL;
-    d->curl = handle_new(d->url);
+    d->curl = http_handle_new();
+    http_handle_aim(d->curl, d->url, NULL);
     d->body_begun = false;
 
     AUTO(freep) char *tag = d->size ? read_tag(d) : NULL;

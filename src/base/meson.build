@@ -8,6 +8,7 @@ sources += files(
   'hash.c',
   'hashset.c',
   'http.c',
+  'http_client.c',
   'json.c',
   'mem.c',
   'notes.c',
@@ -16,6 +17,7 @@ sources += files(
   'proc.c',
   'show.c',
   'strv.c',
+  'task.c',
   'text.c',
   'units.c',
 )

@@ -1,6 +1,6 @@
 /*
  * Signed calls to AWS. Profiles, credentials, endpoints and proxies are found as the AWS CLI finds
- * them (docs/aws-login.md). A session serves one thread of one process, and any number may exist.
+ * them (docs/aws-login.md). Threads may share a session; after a fork, open another.
  */
 #pragma once
 
@@ -56,7 +56,7 @@ struct aws_call {
     const char *operation;
     json_t *params;  /* owned; NULL: none */
     bool all_pages;  /* follow the tokens, and join the arrays at the top of each page */
-    int patience_ms; /* no try starts, and none waits in silence, for longer; 0: two minutes */
+    int patience_ms; /* give up on a page after so long; 0: two minutes */
 
     json_t *reply;     /* owned; NULL after a failure */
     char code[80];     /* the service's name for the failure, else "" */

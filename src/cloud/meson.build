@@ -1,1 +1,17 @@
-sources += files()
+sources += files(
+  'aws.c',
+  'call.c',
+  'credentials.c',
+  'endpoint.c',
+  'form.c',
+  'imds.c',
+  'issuers.c',
+  'login.c',
+  'profile.c',
+  'refusal.c',
+  's3.c',
+  's3_download.c',
+  'send.c',
+  'sigv4.c',
+  'xml.c',
+)

@@ -5,11 +5,13 @@
 #include "base/notes.h"
 #include "cloud/aws.h"
 
+/* Requests change it, so each thread needs a copy. */
 struct s3_bucket {
     struct aws *aws; /* borrowed */
     const char *name;
     char region[32]; /* "" if unknown; corrected when S3 names another */
     bool anonymous;  /* send no signature */
+    bool unanswered; /* set when a request may have taken effect unseen */
 };
 
 /* `region` may be NULL. Contacts nothing. */
@@ -22,10 +24,11 @@ struct s3_object {
     char *key;     /* in listings only; of a folder, it ends in a slash */
     char etag[80]; /* with its quotes */
     uint64_t size;
-    int64_t age_ms; /* by S3's clock */
+    int64_t modified_ms, age_ms; /* by S3's clock */
 };
 
-/* Appends up to `limit` bytes from `offset`: none, past the end. `about` may be NULL. */
+/* Appends up to `limit` bytes from `offset`: none, past the end. `about`, unless NULL, describes
+ * the whole object. */
 MUST_USE struct error *s3_get(struct s3_bucket *bucket, const char *key, uint64_t offset,
                               size_t limit, struct buf *out, struct s3_object *about);
 
@@ -41,6 +44,8 @@ MUST_USE struct error *s3_put(struct s3_bucket *bucket, const char *key, const v
 
 /* Absent is success. */
 MUST_USE struct error *s3_delete(struct s3_bucket *bucket, const char *key);
+
+MUST_USE struct error *s3_delete_many(struct s3_bucket *bucket, const struct strv *keys);
 
 /* Deletes every key that begins with `prefix`. With "", that empties the bucket. */
 MUST_USE struct error *s3_delete_all(struct s3_bucket *bucket, const char *prefix);
