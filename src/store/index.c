@@ -1,6 +1,7 @@
 #include "store/index.h"
 
 #include <sqlite3.h>
+#include <sys/stat.h>
 
 #include "base/dirs.h"
 #include "base/file.h"
@@ -9,7 +10,7 @@
 #define SELECT_JOBS(rest) "SELECT " COLUMNS " FROM jobs " rest
 #define NEWEST_FIRST " ORDER BY created_ms DESC"
 
-enum { BUSY_TIMEOUT_MS = 30000 };
+enum { BUSY_TIMEOUT_MS = 30000, SHORT_LOG_BYTES = 200000 };
 
 /* Rows lie in the order of their age, so that listing them all is one pass. */
 static const char schema[] = "PRAGMA journal_mode = WAL;"
@@ -24,7 +25,7 @@ static const char schema[] = "PRAGMA journal_mode = WAL;"
                              "PRAGMA user_version = 1;"
                              "COMMIT;";
 
-/* A power cut may cost the last changes, but never the file; and no verb waits for the disk. */
+/* A power cut may cost the last changes, but never the file; and few verbs wait for the disk. */
 static const char settings[] = "PRAGMA synchronous = NORMAL;"
                                "PRAGMA wal_autocheckpoint = 64;"
                                "PRAGMA journal_size_limit = 0;"
@@ -99,10 +100,20 @@ struct error *index_open(struct index **out)
     return NULL;
 }
 
+/* Folding SQLite's log into the file costs four syncs, so a short one is left for later. */
+static void keep_short_log(const struct index *index)
+{
+    AUTO(freep) char *log = xasprintf("%s-wal", index->path);
+    struct stat st;
+    if (index->db && stat(log, &st) == 0 && st.st_size < SHORT_LOG_BYTES)
+        sqlite3_db_config(index->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+}
+
 void index_freep(struct index **index)
 {
     if (!*index)
         return;
+    keep_short_log(*index);
     sqlite3_close((*index)->db);
     free((*index)->path);
     free(TAKE(*index));

@@ -38,7 +38,7 @@ static void command_line(const struct ssh *ssh, const char *terminal_flag, const
                          struct strv *argv)
 {
     const struct target *target = &ssh->server.target;
-    strv_add_all(argv, WORDS("ssh", terminal_flag, "-oRemoteCommand=none",
+    strv_add_all(argv, WORDS("ssh", terminal_flag, "-oRemoteCommand=none", "-oLogLevel=ERROR",
                              "-oClearAllForwardings=yes", "-oConnectTimeout=15",
                              "-oServerAliveInterval=5", "-oServerAliveCountMax=4"));
     if (!target->may_prompt)
@@ -130,7 +130,7 @@ static struct error *ssh_reach(struct target *target)
     }
 
     /* At worst: a wrong guess of the architecture, then the right agent missing, then success. */
-    for (bool installed = false; !ssh->server.link.pid;) {
+    for (bool installed = false; !link_is_open(&ssh->server.link);) {
         AUTO(freep) char *arch = NULL;
         TRY(start_agent(ssh, &arch));
         if (!arch)

@@ -22,21 +22,32 @@ static struct error *changed_key(const char *host, const struct strv *lines)
                       removal ? removal : "ssh-keygen -R HOSTNAME", host);
 }
 
+/* The login that `denial` begins with shows a wrong user name, or that it was a jump host. */
+static struct error *refused_key(const char *host, const char *denial)
+{
+    const char *end = denial ? strstr(denial, ": Permission") : NULL;
+    struct error *err = end ? error_new(ERR_DENIED, "%s refused your key, for %.*s", host,
+                                        (int)(end - denial), denial)
+                            : error_new(ERR_DENIED, "%s refused your key", host);
+    return error_hint(err, "load the right one with ssh-add, or install it with 'ssh-copy-id %s'",
+                      host);
+}
+
 struct error *ssh_error(const char *host, const char *complaints)
 {
     AUTO(strv_release) struct strv lines = {0};
     strv_split(&lines, complaints, "\r\n");
 
-    if (line_with(&lines, "HOST IDENTIFICATION HAS CHANGED"))
+    /* Some people have ssh warn of a changed key, and go on. */
+    bool distrusted = line_with(&lines, "Host key verification failed");
+    if (distrusted && line_with(&lines, "HOST IDENTIFICATION HAS CHANGED"))
         return changed_key(host, &lines);
-    if (line_with(&lines, "Host key verification failed"))
+    if (distrusted)
         return error_hint(error_new(ERR_DENIED, "the host key of %s is not known yet", host),
                           "run 'ssh %s' once, check the fingerprint, and accept it", host);
-    if (line_with(&lines, "Permission denied (") ||
-        line_with(&lines, "Too many authentication failures"))
-        return error_hint(error_new(ERR_DENIED, "%s refused your key", host),
-                          "load the right one with ssh-add, or install it with 'ssh-copy-id %s'",
-                          host);
+    const char *denial = line_with(&lines, "Permission denied (");
+    if (denial || line_with(&lines, "Too many authentication failures"))
+        return refused_key(host, denial);
 
     const char *last = lines.len ? lines.items[lines.len - 1] : "the connection was closed";
     const char *bare = skip_prefix(last, "ssh: ");

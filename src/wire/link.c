@@ -1,6 +1,7 @@
 #include "wire/link.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -97,6 +98,12 @@ void link_close(struct link *link)
         fclose(link->complaints);
     error_free(link->failed);
     *link = (struct link){0};
+}
+
+bool link_is_open(const struct link *link)
+{
+    struct pollfd replies = {.fd = link->from, .events = POLLIN};
+    return link->pid && !(poll(&replies, 1, 0) > 0 && replies.revents & POLLHUP);
 }
 
 json_t *link_request(const char *op)

@@ -27,6 +27,9 @@ MUST_USE struct error *link_open(struct link *link, const struct proc *proc,
 void link_refusal_release(struct link_refusal *refusal);
 void link_close(struct link *link);
 
+/* False also if the program has hung up since the last call, as ssh does at a Ctrl-C. */
+bool link_is_open(const struct link *link);
+
 /* The head of a request, to be filled further and passed to link_call or link_post. */
 json_t *link_request(const char *op);
 

@@ -3,10 +3,13 @@
 import json
 import os
 import shutil
+from contextlib import closing
 
 from support import nvidia_smi
+from support.guest import Guest
 from support.remote import DATA, Job, only_error
 from support.runner import RELEASE_BIN, wait_until
+from support.terminal import Terminal
 
 ODD = [
     "two words",
@@ -150,13 +153,43 @@ def test_odd_text_passes_every_noisy_login_shell(gpurig, guest):
     assert not guest.run("find . -name hit").stdout
 
 
-def test_a_connection_that_the_person_shares_is_used(gpurig, guest, tmp_path_factory):
+def test_a_connection_that_the_person_shares_is_used(gpurig, guest):
     # As where each login needs a second factor: no new one would succeed.
-    socket = tmp_path_factory.mktemp("s") / "own"
-    guest.network.add_alias(guest.alias, ControlPath=str(socket))
+    guest.network.add_alias(guest.alias, ControlPath="socket")  # a full path may be too long
     guest.network.run("sh", "-c", f"ssh -MNf {guest.alias} >/dev/null 2>&1")
     guest.write(".ssh/authorized_keys", "")
     assert gpurig("run", "--on", guest.alias, "--", "echo", "in").stdout == "in\n"
+
+
+def test_on_a_terminal(gpurig, guest):
+    guest.network.known_hosts.write_text("")
+    command = ["run", "--on", guest.alias, "--", "sh", "-c", "echo is up; sleep 600"]
+    with closing(Terminal(gpurig, *command)) as run:
+        run.expect("continue connecting")
+        run.type("yes\n")
+        run.expect("is up")
+        job = Job(gpurig, gpurig.json("ps")[0]["id"])
+
+        with closing(Terminal(gpurig, "ssh", job.id)) as shell:
+            shell.expect("$ ")
+            shell.type("test -t 0 && echo in $PWD; exit 5\n")
+            shell.expect(f"in {guest.home}/{DATA}/work/{job.id}/files")
+            assert shell.process.wait(60) == 5
+
+        run.type("\x03")  # which ends ssh too
+        run.expect("leave it running?")
+        run.type("c\n")
+        run.expect("cancelled after")
+        assert "lost the connection" not in run.seen
+    assert job.row()["state"] == "cancelled"
+
+
+def test_one_address_behind_two_jump_hosts_is_two_machines(gpurig, guest, network, tmp_path):
+    with closing(Guest(network, tmp_path)) as second:
+        second.boot()
+        for each in (guest, second):
+            done = gpurig("run", "--on", each.jump_alias, "--", "uname", "-n")
+            assert done.stdout == f"{each.alias}\n"
 
 
 def test_gpus_of_a_shared_server(gpurig, guest):

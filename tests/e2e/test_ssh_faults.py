@@ -1,6 +1,8 @@
 """Connections that drop or are refused, and disks that fill: one message, and nothing lost."""
 
 import os
+import re
+import signal
 
 from support.remote import DATA, Job, only_error
 from support.runner import wait_until
@@ -53,6 +55,36 @@ def test_following_loses_and_doubles_nothing_across_drops(gpurig, guest, tmp_pat
     assert shown["logs"].read_bytes() == shown["run"].read_bytes()
 
 
+def test_an_attached_run_outlasts_a_power_cut_that_leaves_it_in_silence(gpurig, guest):
+    script = 'echo "attempt $GPURIG_ATTEMPT" | tee result; test $GPURIG_ATTEMPT = 2 || sleep 600'
+    run = gpurig.spawn("run", "--on", guest.alias, "--out", "out", "--", "sh", "-c", script)
+    assert run.stdout.readline() == "attempt 1\n"
+    guest.unplug()
+    guest.power_cut()
+    guest.boot()
+    assert run.stdout.read() == "attempt 2\n"
+    assert run.wait(60) == 0
+    assert (gpurig.cwd / "out/result").read_text() == "attempt 2\n"
+
+
+def test_an_upload_that_was_cut_off_is_not_sent_again(gpurig, guest):
+    (gpurig.cwd / "large").write_bytes(os.urandom(200_000_000))
+    command = ["run", "--on", guest.alias, "--", "cksum", "large"]
+    run = gpurig.spawn(*command)
+    objects = guest.path(f"{DATA}/store/inputs/objects")
+    wait_until(lambda: len(list(objects.glob("*"))) > 2, 60, interval=0.002)
+    run.send_signal(signal.SIGSTOP)
+    guest.drop_connections()
+    run.send_signal(signal.SIGCONT)
+    assert "run it again" in only_error(run.communicate()[1])
+    assert gpurig.json("ps") == []
+
+    wait_until(lambda: not list(objects.glob("*.tmp")))
+    again = gpurig(*command)
+    assert again.stdout == guest.network.run("cksum", "large").stdout
+    assert int(re.findall(r"\((\d+)[.\d]* MB new\)", again.stderr)[0]) <= 192
+
+
 def test_refusals_give_one_message_and_lose_nothing(gpurig, guest):
     job = Job.start(gpurig, guest.alias, "--", "sh", "-c", "echo kept >result")
     job.wait_for("state", "succeeded")
@@ -68,8 +100,9 @@ def test_refusals_give_one_message_and_lose_nothing(gpurig, guest):
     guest.network.add_alias("closed", HostName=guest.address, Port="2222")
     assert "cannot reach closed" in refusal("closed")
 
+    guest.network.add_alias(guest.alias, LogLevel="QUIET")
     guest.refuse_key()
-    assert f"{guest.alias} refused your key" in refusal()
+    assert f"{guest.alias} refused your key, for {guest.user}@" in refusal()
     guest.write(".ssh/authorized_keys", guest.network.public_key)
 
     guest.change_host_key()
