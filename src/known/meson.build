@@ -1,6 +1,7 @@
 sources += files(
   'cuda.c',
   'gpu.c',
+  'libraries.c',
   'table.c',
   'version.c',
 )

@@ -1,0 +1,134 @@
+/* A Python environment and its frameworks, from files alone. `facts` owns every string. */
+#pragma once
+
+#include "stack/probe/fatbin.h"
+#include "stack/probe/loader.h"
+
+/* An installed distribution, or one that was asked about as if it were. */
+struct dist {
+    const char *name; /* in lower case, with '-' for '_' and '.' */
+    const char *version;
+    const char *site, *info; /* its site-packages and its .dist-info; NULL if only conda knows it */
+    const char *conda_build; /* "py3.7_cpu_0", if conda installed it */
+    const char *wish;        /* the requirement, if it is not installed */
+};
+
+/* A library that a wheel's RECORD lists. */
+struct recorded {
+    const struct dist *owner;
+    const char *path, *hash;
+    int64_t size;      /* -1 if not recorded */
+    int64_t real_size; /* -1 if the file is gone */
+};
+
+struct library {
+    const char *name; /* its soname */
+    const char *path; /* with no link in it; NULL if there is no such library */
+    const char *version;
+    const struct dist *owner;
+    int64_t size;
+    enum via via;
+    const char *dir, *reason; /* where the loader found it, and "LD_LIBRARY_PATH" or the like */
+    bool cures;               /* of another copy: it has what was wanted */
+};
+
+struct libraries {
+    VEC(struct library);
+};
+
+struct library_fault {
+    enum fault_kind kind;
+    const char *name, *detail; /* as in struct load_fault */
+    const char *by;            /* the file that wanted it, or NULL */
+    bool doubtful;             /* the program may never come to need it */
+    struct library loaded;
+    struct libraries copies; /* the machine's other versions and copies of it */
+};
+
+/* A library that was taken from elsewhere although a wheel holds it. */
+struct shadow {
+    struct library winner, loser;
+};
+
+struct framework_facts {
+    const char *module; /* torch, tensorflow, jax, cupy, chainer, theano or pytensor */
+    const struct dist *dist;
+    const char *version;
+    const char *site, *dir; /* NULL if its files are not there */
+    struct strv requires;   /* its Requires-Dist lines */
+
+    enum tri gpu_build;
+    const char *build_sign; /* what shows which build it is */
+    const char *cuda, *cudnn;
+    bool finds_wheels;
+    bool compiles;            /* it makes its kernels as it runs */
+    const char *cpu_setting;  /* a setting that keeps it on the CPU */
+    const char *theano_device;
+    struct gpu_codes codes;
+    const char *codes_source;
+
+    bool has_native_files;
+    struct libraries libraries; /* NVIDIA's, as it would load them */
+    struct {
+        VEC(struct library_fault);
+    } faults;
+    struct {
+        VEC(struct shadow);
+    } shadows;
+
+    struct xla_facts {
+        bool used, certainly_used;
+        const char *libdevice, *misplaced_libdevice;
+        const char *ptxas, *ptxas_version;
+        struct strv searched;
+    } xla;
+};
+
+struct python_facts {
+    bool examined;
+    const char *interpreter, *prefix, *version; /* NULL where there is none */
+    const char *kind;                           /* venv, conda, pyenv or system */
+    struct strv sites;                          /* in the order of sys.path */
+    struct {
+        VEC(struct dist);
+    } dists;
+    struct {
+        VEC(struct recorded);
+    } recorded; /* of NVIDIA's wheels and the frameworks' */
+    struct {
+        VEC(struct framework_facts);
+    } frameworks;
+
+    /* What a plain program gets for libcuda.so.1, and for libcuda.so. */
+    struct library libcuda, libcuda_unversioned;
+};
+
+struct python_request {
+    const char *python;       /* an interpreter or its environment; NULL: the active one */
+    const char *const *stack; /* requirements to take as installed, or NULL */
+    bool skip;                /* look at no environment */
+};
+
+/* Fills facts->python, after facts_probe. Fails only on a request that makes no sense. */
+MUST_USE struct error *python_probe(struct facts *facts, const struct python_request *request);
+void python_facts_free(struct python_facts *python);
+
+/* The first distribution whose name matches a shell pattern, or NULL. */
+const struct dist *python_dist(const struct python_facts *python, const char *pattern);
+
+const struct framework_facts *python_framework(const struct python_facts *python,
+                                               const char *module);
+
+/* The loaded library with a stem such as "libcudnn", or NULL. */
+const struct library *framework_library(const struct framework_facts *framework, const char *stem);
+
+/*
+ * The version after `operator` in the first requirement whose name starts with `name`, or NULL.
+ * It runs on into the rest of its line, which comparisons of versions ignore.
+ */
+const char *requirement_bound(const struct strv *requires, const char *name, const char *operator);
+
+/* Calls `each` for the shared libraries in the text of a RECORD. A size that is absent is -1. */
+void record_parse(const char *text,
+                  void (*each)(void *context, const char *path, const char *hash, int64_t size),
+                  void *context);
