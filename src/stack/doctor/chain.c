@@ -80,6 +80,7 @@ void chain_build(const struct facts *facts, struct chain *chain)
 {
     chain->links[LINK_GPU] = gpu_link(facts);
     chain->links[LINK_DRIVER] = driver_link(facts);
+    chain_add_python(facts, chain);
 
     const struct toolkit *toolkit = facts_toolkit(facts);
     if (!toolkit && facts->toolkits.len)
@@ -102,13 +103,4 @@ void chain_release(struct chain *chain)
     VEC_EACH (framework, &chain->frameworks)
         free(framework->module);
     free(chain->frameworks.items);
-}
-
-bool has_framework(UNUSED const struct facts *facts, const char *module)
-{
-    AUTO(chain_release) struct chain chain = {0};
-    VEC_EACH (framework, &chain.frameworks)
-        if (!module || streq(framework->module, module))
-            return true;
-    return false;
 }

@@ -6,10 +6,14 @@
 static const struct rule *const families[] = {
     module_rules,
     dpkg_rules,
+    libcuda_rules,
     driver_rules,
     container_rules,
     visibility_rules,
-
+    package_rules,
+    generation_rules,
+    loader_rules,
+    xla_rules,
     container_setup_rules,
     apt_rules,
     nvcc_rules,

@@ -4,6 +4,7 @@
 #include "base/proc.h"
 #include "stack/doctor/live.h"
 #include "stack/doctor/report.h"
+#include "stack/probe/python.h"
 
 /* Within a root, the current folder counts only if it is inside. */
 static char *current_folder(const struct root *root)
@@ -28,11 +29,14 @@ static struct error *gather(const struct doctor_options *options, struct facts *
     facts->cwd =
         facts_keep(facts, options->cwd ? xstrdup(options->cwd) : current_folder(&facts->root));
     facts_probe(facts);
-    return NULL;
+    return python_probe(facts, &(struct python_request){.python = options->python,
+                                                        .stack = options->stack,
+                                                        .skip = options->without_python});
 }
 
 static void release_all(struct facts *facts)
 {
+    python_facts_free(facts->python);
     facts_release(facts);
 }
 

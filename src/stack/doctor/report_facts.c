@@ -104,7 +104,7 @@ json_t *report_facts(const struct facts *facts)
     json_object_set_new(json, "driver", driver_to_json(facts));
     json_object_set_new(json, "toolkits", toolkits_to_list(facts));
     json_object_set_new(json, "system", system);
-    json_object_set_new(json, "python", json_null());
+    json_object_set_new(json, "python", python_facts_to_json(facts));
     json_object_set_new(json, "env", env);
     json_object_set_new(json, "identity", identity);
     return json;

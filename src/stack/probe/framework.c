@@ -87,6 +87,15 @@ static void read_torch(struct facts *facts, struct framework_facts *framework)
         note_build(facts, framework, framework->cuda,
                    xasprintf("%s/version.py says cuda = %s", framework->dir,
                              framework->cuda ?: "None"));
+
+    for (const char *const *name = WORDS("torchvision", "torchaudio"); *name; name++) {
+        AUTO(strv_release) struct strv requires = {0};
+        const struct dist *part = python_dist(facts->python, *name);
+        dist_requires(facts, part, &requires);
+        const char *release = number_at(facts, requirement_bound(&requires, "torch", "=="));
+        if (release)
+            VEC_PUSH(&framework->parts, (struct framework_part){part, release});
+    }
 }
 
 static void read_tensorflow(struct facts *facts, struct framework_facts *framework)

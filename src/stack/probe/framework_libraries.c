@@ -136,6 +136,7 @@ static void consider(struct facts *facts, const struct loader *loader, struct li
         return;
     struct library copy = library_at(facts, found.elf->soname ?: path_name(path), path, VIA_PATH);
     copy.cures = cures(fault, path, found.elf);
+    copy.lacks_link = !streq(path_name(path), fault->name);
     VEC_EACH (known, &fault->copies)
         if (streq(known->path, copy.path))
             return;

@@ -77,6 +77,24 @@ static const struct loaded *provider_of(const struct loader *loader, const char 
     return NULL;
 }
 
+/* A symbol of no known library may belong to one that is absent, or to a C library left out. */
+static bool may_be_elsewhere(const struct loader *loader, const char *symbol)
+{
+    if (starts_with(symbol, "iJIT_"))
+        return false;
+    return any_library_absent(loader) ||
+           (!starts_with(symbol, "_ZN") && !loader_lookup(loader, "libm.so.6"));
+}
+
+static bool is_linked(const struct load_fault *fault)
+{
+    if (fault->by)
+        VEC_EACH (name, &fault->by->elf->needed)
+            if (streq(*name, fault->name))
+                return true;
+    return fault->kind > FAULT_DAMAGED;
+}
+
 /* Whether only our list of a framework's needs, and none of its files, asks for a lesser library. */
 static bool is_doubtful(const struct framework_facts *framework, const struct loader *loader,
                         const struct load_fault *fault)
@@ -86,11 +104,7 @@ static bool is_doubtful(const struct framework_facts *framework, const struct lo
         !known_library(fault->name, &known) ||
         !mentions(known.stem, WORDS("fft", "solver", "sparse")))
         return false;
-    if (fault->by)
-        VEC_EACH (name, &fault->by->elf->needed)
-            if (streq(*name, fault->name))
-                return false;
-    return !framework_mentions(framework, loader, known.folder);
+    return !is_linked(fault) && !framework_mentions(framework, loader, known.folder);
 }
 
 static bool is_known(const struct framework_facts *framework, const struct library_fault *fault)
@@ -106,18 +120,13 @@ static void add_fault(struct facts *facts, struct framework_facts *framework,
 {
     const struct loaded *provider = seen->name ? loader_lookup(loader, seen->name)
                                                : provider_of(loader, seen->detail);
-    if (seen->kind == FAULT_MISSING && is_left_out(loader, seen))
-        return;
-    /* A symbol of no known library may well belong to one that is absent. */
-    if (seen->kind == FAULT_SYMBOL && !provider && !starts_with(seen->detail, "iJIT_") &&
-        (any_library_absent(loader) || !loader_lookup(loader, "libm.so.6")) &&
-        !starts_with(seen->detail, "_ZN"))
-        return;
-    if (seen->kind == FAULT_SYMBOL && starts_with(seen->detail, "_ZN") && any_library_absent(loader))
+    if ((seen->kind == FAULT_MISSING && is_left_out(loader, seen)) ||
+        (seen->kind == FAULT_SYMBOL && !provider && may_be_elsewhere(loader, seen->detail)))
         return;
 
     struct library_fault fault = {.kind = seen->kind, .detail = keep(facts, seen->detail)};
     fault.by = seen->by ? facts_keep(facts, root_realpath(&facts->root, seen->by->path)) : NULL;
+    fault.linked = is_linked(seen);
     if (provider)
         fault.loaded = describe(facts, provider);
     else if (seen->path)

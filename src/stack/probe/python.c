@@ -89,6 +89,7 @@ static void framework_release(struct framework_facts *framework)
     VEC_EACH (fault, &framework->faults)
         free(fault->copies.items);
     free(framework->faults.items);
+    free(framework->parts.items);
     free(framework->libraries.items);
     free(framework->shadows.items);
 }

@@ -29,6 +29,7 @@ struct library {
     int64_t size;
     enum via via;
     const char *dir, *reason; /* where the loader found it, and "LD_LIBRARY_PATH" or the like */
+    bool lacks_link;          /* of another copy: no file beside it has the wanted name */
     bool cures;               /* of another copy: it has what was wanted */
 };
 
@@ -40,6 +41,7 @@ struct library_fault {
     enum fault_kind kind;
     const char *name, *detail; /* as in struct load_fault */
     const char *by;            /* the file that wanted it, or NULL */
+    bool linked;               /* `by` cannot be imported without it */
     bool doubtful;             /* the program may never come to need it */
     struct library loaded;
     struct libraries copies; /* the machine's other versions and copies of it */
@@ -50,12 +52,21 @@ struct shadow {
     struct library winner, loser;
 };
 
+/* A package that was compiled against one release of a framework, as torchvision is. */
+struct framework_part {
+    const struct dist *dist;
+    const char *release;
+};
+
 struct framework_facts {
     const char *module; /* torch, tensorflow, jax, cupy, chainer, theano or pytensor */
     const struct dist *dist;
     const char *version;
     const char *site, *dir; /* NULL if its files are not there */
     struct strv requires;   /* its Requires-Dist lines */
+    struct {
+        VEC(struct framework_part);
+    } parts;
 
     enum tri gpu_build;
     const char *build_sign; /* what shows which build it is */

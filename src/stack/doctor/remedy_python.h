@@ -1,0 +1,36 @@
+/* What the rules about frameworks share: their words, and fixes for a Python environment. */
+#pragma once
+
+#include "stack/doctor/remedy.h"
+#include "stack/probe/python.h"
+
+struct title {
+    char text[96];
+};
+
+/* "torch 2.5.1" */
+struct title title_of(const struct framework_facts *framework);
+
+/* Says which file the loader takes for a library, and why. */
+void evidence_of_choice(struct finding *finding, const struct library *library);
+
+/* Runs the environment's own installer: "install", "reinstall" or "uninstall". */
+void fix_pip(struct finding *finding, const struct facts *facts, const char *action,
+             const char *const requirements[]);
+
+/* Puts an installed wheel's files back, and leaves other packages alone. */
+void fix_reinstall(struct finding *finding, const struct facts *facts, const struct dist *dist);
+
+/* Installs a build of the framework that suits the GPUs and the driver. False if none does. */
+bool fix_choose_build(struct finding *finding, const struct facts *facts,
+                      const struct framework_facts *framework);
+
+/* Stops the loader from taking this copy of a library. */
+void fix_dethrone(struct finding *finding, const struct facts *facts,
+                  const struct library *library);
+
+/* Sets a variable to a value, before what it holds if `prepend`. */
+void fix_export(struct finding *finding, const char *name, const char *value, bool prepend);
+
+/* The driver's version as programs see it, which a forward-compatibility libcuda raises. */
+const char *effective_driver(const struct facts *facts);
