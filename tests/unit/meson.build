@@ -16,3 +16,5 @@ endforeach
 
 executable('drive_pyenv', 'drive_pyenv.c', dependencies: core)
 executable('drive_preflight', 'drive_preflight.c', dependencies: core)
+executable('drive_loader', 'drive_loader.c', dependencies: core)
+executable('fuzz_stack', 'fuzz_stack.c', dependencies: core)

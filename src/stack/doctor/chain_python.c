@@ -27,7 +27,8 @@ static void fill_link(struct chain_link *link, const struct framework_facts *fra
         return;
     if (library) {
         const char *version = library->version && strchr(library->version, '.') ? library->version
-                              : wanted ? wanted : library->version;
+                              : wanted                                          ? wanted
+                                                                                : library->version;
         link->present = TRI_YES;
         link->name = xasprintf("%s %d", what, version_part(version, 0));
         if (version && strchr(version, '.'))

@@ -56,7 +56,8 @@ void fix_reinstall(struct finding *finding, const struct facts *facts, const str
 static bool build_suits(const struct facts *facts, struct known_row build)
 {
     const char *driver = effective_driver(facts);
-    if (!known_int(build, "cuda") || (driver && !version_at_least(driver, known_text(build, "driver"))))
+    if (!known_int(build, "cuda") ||
+        (driver && !version_at_least(driver, known_text(build, "driver"))))
         return false;
     int oldest = capability_parse(known_text(build, "min_capability"));
     int newest = capability_parse(known_text(build, "max_capability"));
@@ -74,8 +75,9 @@ bool fix_choose_build(struct finding *finding, const struct facts *facts,
         if (!streq(known_text(build, "framework"), framework->module) || !build_suits(facts, build))
             continue;
         const char *before = known_text(build, "before"), *package = known_text(build, "package");
-        AUTO(freep) char *wanted = xasprintf("%s>=%s%s%s", package, known_text(build, "from"),
-                                             *before ? ",<" : "", before);
+        AUTO(freep)
+        char *wanted = xasprintf("%s>=%s%s%s", package, known_text(build, "from"),
+                                 *before ? ",<" : "", before);
         const struct dist *dist = framework->dist;
         if (dist->conda_build)
             fix_command(finding, WORDS("conda", "remove", "--force",

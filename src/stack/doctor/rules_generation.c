@@ -105,7 +105,8 @@ static enum match match(const struct facts *facts, const struct framework_facts 
         if (!framework->compiles || result == MATCH_GPU_TOO_OLD)
             return result;
     }
-    return known && gpu->capability / 10 > cuda.max_capability / 10 ? MATCH_GPU_TOO_NEW : MATCH_FINE;
+    return known && gpu->capability / 10 > cuda.max_capability / 10 ? MATCH_GPU_TOO_NEW
+                                                                    : MATCH_FINE;
 }
 
 static void explain_match(struct finding *finding, const struct facts *facts,

@@ -38,7 +38,8 @@ static void compat_libcuda(const struct facts *facts, struct findings *out)
     VEC_EACH (gpu, &facts->gpus)
         if (!gpu->hidden && !gpu->data_centre && gpu->capability)
             refusing = gpu;
-    bool older = driver && version_part(compat->version, 1) && version_compare(compat->version, driver) < 0;
+    bool older =
+        driver && version_part(compat->version, 1) && version_compare(compat->version, driver) < 0;
     if (!older && !refusing)
         return;
 

@@ -33,8 +33,8 @@ static const struct dist *negligent_wheel(const struct scene *scene)
     struct known_library known;
     if (!known_library(fault->name, &known))
         return NULL;
-    AUTO(freep) char *name =
-        xasprintf("%s-cu%d", known.wheel, version_part(scene->framework->cuda, 0));
+    AUTO(freep)
+    char *name = xasprintf("%s-cu%d", known.wheel, version_part(scene->framework->cuda, 0));
     const struct dist *wheel = python_dist(python, name);
     VEC_EACH (copy, &fault->copies)
         if (wheel && wheel->site && path_inside(copy->path, wheel->site))
@@ -97,7 +97,22 @@ static const char *cause_of(const struct scene *scene)
     }
 }
 
-/* Opens the finding, with what every fault has as evidence. `what` follows the framework's name. */
+/* A toolkit's libraries tend to be missing together, so all but the first share one line. */
+static void fold_into_one_line(struct finding *finding, const char *name)
+{
+    VEC_EACH (line, &finding->evidence) {
+        if (starts_with(*line, "likewise ")) {
+            AUTO(buf_release) struct buf longer = {0};
+            buf_addf(&longer, "%s, ", *line);
+            buf_add_printable(&longer, name, false);
+            replace_string(line, buf_take(&longer));
+            return;
+        }
+    }
+    evidence(finding, "likewise %s", name);
+}
+
+/* Opens the finding, with what every fault has as evidence. The text follows a framework's name. */
 PRINTF(2, 3) static struct finding *report(const struct scene *scene, const char *format, ...)
 {
     const struct library_fault *fault = scene->fault;
@@ -111,6 +126,11 @@ PRINTF(2, 3) static struct finding *report(const struct scene *scene, const char
     if (!finding->evidence.len && finding->link == LINK_CUDA && names(scene, "libcudnn"))
         finding->link = LINK_CUDNN;
 
+    if (fault->kind == FAULT_MISSING && finding->evidence.len) {
+        fold_into_one_line(finding, fault->name);
+        return finding;
+    }
+
     const char *by = fault->by && fault->linked ? path_name(fault->by) : scene->framework->module;
     if (fault->kind == FAULT_MISSING)
         evidence(finding, "%s needs %s, which is nowhere on the loader's path", by, fault->name);
@@ -120,6 +140,8 @@ PRINTF(2, 3) static struct finding *report(const struct scene *scene, const char
         evidence_of_choice(finding, &fault->loaded);
     if (scene->cure)
         evidence(finding, "%s would do", scene->cure->path);
+    else if (fault->kind == FAULT_MISSING && fault->copies.len)
+        evidence(finding, "the machine has %s", fault->copies.items->path);
     return finding;
 }
 
@@ -133,8 +155,8 @@ static void fix_install_library(struct finding *finding, const struct scene *sce
         fix(finding, "# install the package that provides %s", scene->fault->name);
     } else if (!framework->finds_wheels || major < 11) {
         fix(finding, "# install %s%s%sCUDA %s", cudnn ? "cuDNN " : "",
-            cudnn ? framework->cudnn ?: strstr(scene->fault->name, ".so") : "", cudnn ? " for " : "",
-            framework->cuda);
+            cudnn ? framework->cudnn ?: strstr(scene->fault->name, ".so") : "",
+            cudnn ? " for " : "", framework->cuda);
     } else if (streq(framework->module, "tensorflow") && !cudnn) {
         AUTO(freep) char *all = xasprintf("tensorflow[and-cuda]==%s", framework->version);
         fix_pip(finding, scene->facts, "install", WORDS(all));
@@ -153,8 +175,8 @@ static void fix_install_library(struct finding *finding, const struct scene *sce
 static void files_missing(const struct scene *scene)
 {
     const struct dist *wheel = negligent_wheel(scene);
-    struct finding *finding = report(scene, "cannot load %s: the wheel %s has lost it",
-                                     scene->fault->name, wheel->name);
+    struct finding *finding =
+        report(scene, "cannot load %s: the wheel %s has lost it", scene->fault->name, wheel->name);
     evidence(finding, "%s %s counts as installed, but %s", wheel->name, wheel->version,
              scene->fault->detail ?: "the file is gone");
     fix_reinstall(finding, scene->facts, wheel);
@@ -169,8 +191,11 @@ static void damaged(const struct scene *scene)
 
 static void missing(const struct scene *scene)
 {
-    fix_install_library(report(scene, "needs %s, which is not installed", scene->fault->name),
-                        scene);
+    struct finding *finding = report(scene, "needs %s, which is not installed", scene->fault->name);
+    if (names(scene, "libcuda.so"))
+        fix(finding, "# it comes with the driver; with no GPU, use a build for the CPU");
+    else
+        fix_install_library(finding, scene);
 }
 
 static void other_version(const struct scene *scene)
@@ -178,7 +203,6 @@ static void other_version(const struct scene *scene)
     const struct library_fault *fault = scene->fault;
     struct finding *finding =
         report(scene, "needs %s, but only %s is installed", fault->name, fault->copies.items->name);
-    evidence(finding, "the machine has %s", fault->copies.items->path);
     const char *theirs = strstr(fault->copies.items->name, ".so.");
     if (streq(scene->framework->module, "cupy") && theirs && version_part(theirs + 4, 0) >= 11) {
         AUTO(freep) char *wheel = xasprintf("cupy-cuda%dx", version_part(theirs + 4, 0));
@@ -204,13 +228,15 @@ static void off_path(const struct scene *scene)
     if (cure->owner && framework->dir && streq(framework->module, "tensorflow") &&
         version_at_least(framework->version, "2.16")) {
         fix_command(finding, WORDS("ln", "-sf", cure->path, framework->dir));
-    } else if (scene->facts->python->prefix && path_inside(cure->dir, scene->facts->python->prefix) &&
+    } else if (scene->facts->python->prefix &&
+               path_inside(cure->dir, scene->facts->python->prefix) &&
                !streq(scene->facts->python->kind, "system")) {
         fix_export(finding, "LD_LIBRARY_PATH", cure->dir, true);
     } else {
         AUTO(buf_release) struct buf dir = {0};
         shell_quote(&dir, cure->dir);
-        fix(finding, "echo %s | sudo tee -a /etc/ld.so.conf.d/cuda.conf && sudo ldconfig", dir.data);
+        fix(finding, "echo %s | sudo tee -a /etc/ld.so.conf.d/cuda.conf && sudo ldconfig",
+            dir.data);
     }
 }
 
@@ -245,14 +271,15 @@ static void lacks_symbol(const struct scene *scene)
     else if (fault->name)
         fix_install_library(finding, scene);
     else
-        fix(finding, "# reinstall %s, so that its parts are of one build", scene->framework->module);
+        fix(finding, "# reinstall %s, so that its parts are of one build",
+            scene->framework->module);
 }
 
 static void old_glibc(const struct scene *scene)
 {
-    struct finding *finding = report(scene, "needs glibc %s, but this system has %s",
-                                     strchr(scene->fault->detail, '_') + 1,
-                                     scene->facts->os.glibc ?: "an older one");
+    struct finding *finding =
+        report(scene, "needs glibc %s, but this system has %s",
+               strchr(scene->fault->detail, '_') + 1, scene->facts->os.glibc ?: "an older one");
     fix(finding, "# use a release of %s that was built for this system, or a newer base image",
         scene->fault->by ? path_name(scene->fault->by) : scene->framework->module);
 }
@@ -273,18 +300,19 @@ static void old_libstdcxx(const struct scene *scene)
 static void mkl_abi(const struct scene *scene)
 {
     const struct library_fault *fault = scene->fault;
-    struct finding *finding = report(scene, "needs %s, which the installed MKL lacks",
-                                     fault->detail ?: fault->name);
+    struct finding *finding =
+        report(scene, "needs %s, which the installed MKL lacks", fault->detail ?: fault->name);
     const struct dist *mkl = python_dist(scene->facts->python, "mkl");
     if (mkl)
         evidence(finding, "mkl is %s", mkl->version);
-    fix(finding, "conda install 'mkl<%s'", ends_with(fault->name ?: "", ".so.1") ? "2021.4" : "2024.1");
+    fix(finding, "conda install 'mkl<%s'",
+        ends_with(fault->name ?: "", ".so.1") ? "2021.4" : "2024.1");
 }
 
 static void executable_stack(const struct scene *scene)
 {
-    struct finding *finding = report(scene, "cannot load %s, which asks for an executable stack",
-                                     scene->fault->name);
+    struct finding *finding =
+        report(scene, "cannot load %s, which asks for an executable stack", scene->fault->name);
     evidence(finding, "glibc %s refuses that, as every release from 2.41 on does",
              scene->facts->os.glibc);
     fix_command(finding, WORDS("patchelf", "--clear-execstack", scene->fault->loaded.path));
@@ -339,7 +367,8 @@ static const struct library *stranded_sibling(const struct framework_facts *fram
     return NULL;
 }
 
-/* A foreign copy may load well and fail later; half of a wheel from elsewhere nearly always does. */
+/* A foreign copy may load well and fail later; half of a wheel from elsewhere nearly always does.
+ */
 static void quiet_shadows(const struct facts *facts, struct findings *out)
 {
     VEC_EACH (framework, &facts->python->frameworks) {
@@ -352,9 +381,9 @@ static void quiet_shadows(const struct facts *facts, struct findings *out)
             if (same_version || winner->owner || facts->has_gpu == TRI_NO)
                 continue;
             const struct library *sibling = stranded_sibling(framework, shadow);
-            struct finding *finding = found(out, sibling && differs ? SEVERITY_ERROR : SEVERITY_WARNING,
-                                            "%s gets %s from outside its wheels",
-                                            title_of(framework).text, winner->name);
+            struct finding *finding =
+                found(out, sibling && differs ? SEVERITY_ERROR : SEVERITY_WARNING,
+                      "%s gets %s from outside its wheels", title_of(framework).text, winner->name);
             evidence_of_choice(finding, winner);
             evidence(finding, "it wins over %s", loser->path);
             if (sibling)
@@ -372,9 +401,9 @@ static void other_files_missing(const struct facts *facts, struct findings *out)
             continue;
         const char *name = path_name(file->path);
         bool vital = starts_with(name, "libcudnn") || starts_with(name, "libtorch_cuda.") ||
-                     starts_with(name, "libtensorflow") || starts_with(name, "_pywrap_tensorflow_int") ||
-                     starts_with(name, "_C.") || starts_with(name, "libtorch_global") ||
-                     starts_with(name, "xla_cuda_plugin");
+                     starts_with(name, "libtensorflow") ||
+                     starts_with(name, "_pywrap_tensorflow_int") || starts_with(name, "_C.") ||
+                     starts_with(name, "libtorch_global") || starts_with(name, "xla_cuda_plugin");
         struct finding *finding = found(out, vital ? SEVERITY_ERROR : SEVERITY_WARNING,
                                         "The wheel %s has lost files", file->owner->name);
         if (finding->evidence.len < 6)

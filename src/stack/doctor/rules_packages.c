@@ -21,8 +21,10 @@ static void lacks_avx(const struct facts *facts, struct findings *out)
             continue;
         struct finding *finding = found(out, SEVERITY_ERROR, "%s needs AVX, which this CPU lacks",
                                         title_of(framework).text);
-        evidence(finding, "/proc/cpuinfo has no avx flag, so the import dies of an illegal instruction");
-        fix(finding, "# in a virtual machine, pass the host's CPU through; else build %s from source",
+        evidence(finding,
+                 "/proc/cpuinfo has no avx flag, so the import dies of an illegal instruction");
+        fix(finding,
+            "# in a virtual machine, pass the host's CPU through; else build %s from source",
             framework->module);
     }
 }
@@ -32,8 +34,9 @@ static void unused_avx2(const struct facts *facts, struct findings *out)
     const struct framework_facts *tensorflow = python_framework(facts->python, "tensorflow");
     if (!tensorflow || !is_published_build(tensorflow) || !strv_has(&facts->os.cpu_flags, "avx2"))
         return;
-    struct finding *finding = found(out, SEVERITY_INFO, "This CPU has AVX2, which %s is not built for",
-                                    title_of(tensorflow).text);
+    struct finding *finding =
+        found(out, SEVERITY_INFO, "This CPU has AVX2, which %s is not built for",
+              title_of(tensorflow).text);
     evidence(finding, "the published wheels go no further than AVX; work on the GPU is unaffected");
     fix(finding, "# for faster work on the CPU, build it from source with -march=native");
 }
@@ -62,7 +65,8 @@ static const struct dist *one_to_keep(const struct facts *facts, const struct di
                                       const struct dist *b)
 {
     VEC_EACH (framework, &facts->python->frameworks)
-        if (framework->dist == b || (cuda_of_wheel(b) && cuda_of_wheel(b) == version_part(framework->cuda, 0)))
+        if (framework->dist == b ||
+            (cuda_of_wheel(b) && cuda_of_wheel(b) == version_part(framework->cuda, 0)))
             return b;
     return a;
 }
@@ -148,8 +152,9 @@ static void cpu_only(const struct facts *facts, struct findings *out)
             streq(framework->module, "pytensor"))
             continue;
         /* Beside a GPU build of another framework, it may be only someone's dependency. */
-        struct finding *finding = found(out, any_for_gpu ? SEVERITY_WARNING : SEVERITY_ERROR,
-                                        "%s is a build for the CPU alone", title_of(framework).text);
+        struct finding *finding =
+            found(out, any_for_gpu ? SEVERITY_WARNING : SEVERITY_ERROR,
+                  "%s is a build for the CPU alone", title_of(framework).text);
         evidence(finding, "%s", framework->build_sign);
         if (!fix_choose_build(finding, facts, framework))
             fix(finding, "# install a CUDA build of %s", framework->module);
@@ -187,8 +192,8 @@ static void need_same_release(const struct facts *facts, const struct framework_
     if (!part || !release || framework->dist->wish ||
         version_compare(release, framework->version) == 0)
         return;
-    struct finding *finding = found(out, SEVERITY_ERROR, "%s %s does not belong with %s", part->name,
-                                    part->version, title_of(framework).text);
+    struct finding *finding = found(out, SEVERITY_ERROR, "%s %s does not belong with %s",
+                                    part->name, part->version, title_of(framework).text);
     evidence(finding, "it was built for %s %s", framework->dist->name, release);
     AUTO(freep) char *pinned = xasprintf("%s==%s", framework->dist->name, framework->version);
     AUTO(freep) char *same = xasprintf("%s==%s", part->name, framework->version);
@@ -234,8 +239,9 @@ static void numpy_abi(const struct facts *facts, struct findings *out)
         if (framework->dist->wish || (!too_new && !too_old))
             continue;
         int major = too_new ? newest : version_part(floor, 0);
-        struct finding *finding = found(out, SEVERITY_ERROR, "%s was built for NumPy %d, but gets %s",
-                                        title_of(framework).text, major, numpy->version);
+        struct finding *finding =
+            found(out, SEVERITY_ERROR, "%s was built for NumPy %d, but gets %s",
+                  title_of(framework).text, major, numpy->version);
         evidence(finding, "NumPy changed its binary interface at version 2");
         AUTO(freep) char *wanted = xasprintf("numpy==%d.*", major);
         fix_pip(finding, facts, "install", WORDS(wanted));

@@ -14,15 +14,18 @@ static void fix_install_nvcc(struct finding *finding, const struct facts *facts,
         fix_pip(finding, facts, "install",
                 WORDS("--upgrade", major < 13 ? wheel : "nvidia-cuda-nvcc"));
     else
-        fix(finding, "# install the compiler of CUDA %s as /usr/local/cuda, and put its bin first "
-                     "on PATH", framework->cuda ?: "in a newer release");
+        fix(finding,
+            "# install the compiler of CUDA %s as /usr/local/cuda, and put its bin first "
+            "on PATH",
+            framework->cuda ?: "in a newer release");
 }
 
 static void fix_point_at(struct finding *finding, const struct facts *facts, const char *libdevice)
 {
     const char *layout = strstr(libdevice, "/nvvm/libdevice/");
-    AUTO(freep) char *home = layout ? xstrndup(libdevice, (size_t)(layout - libdevice))
-                                    : xstrdup(facts->python->prefix ?: facts->home);
+    AUTO(freep)
+    char *home = layout ? xstrndup(libdevice, (size_t)(layout - libdevice))
+                        : xstrdup(facts->python->prefix ?: facts->home);
     AUTO(freep) char *dir = path_join(home, "nvvm/libdevice");
     AUTO(freep) char *flag = xasprintf("--xla_gpu_cuda_data_dir=%s", home);
     if (!layout) {
@@ -77,8 +80,8 @@ static void ptxas_too_old(const struct facts *facts, struct findings *out)
         /* TensorFlow can do without, by leaving the work to the driver. */
         bool fatal = framework->compiles || (behind && framework->xla.used);
         struct finding *finding =
-            found(out, fatal ? SEVERITY_ERROR : SEVERITY_WARNING, "The ptxas that %s finds is too old",
-                  title_of(framework).text);
+            found(out, fatal ? SEVERITY_ERROR : SEVERITY_WARNING,
+                  "The ptxas that %s finds is too old", title_of(framework).text);
         evidence(finding, "%s is of CUDA %s", framework->xla.ptxas, version);
         if (gpu)
             evidence(finding, "it cannot compile for the %s", gpu->name);

@@ -217,7 +217,6 @@ void elf_file_free(struct elf_file *file)
     free(file);
 }
 
-
 static bool section_header(const struct elf_file *file, const GElf_Ehdr *header, size_t index,
                            Elf64_Shdr *out)
 {

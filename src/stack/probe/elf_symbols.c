@@ -56,7 +56,8 @@ static uint64_t import_limit(const struct elf_file *file)
 void elf_file_imports(const struct elf_file *file, struct elf_imports *out)
 {
     Elf64_Sym symbol;
-    for (uint64_t i = 1, limit = import_limit(file); i < limit && symbol_at(file, i, &symbol); i++) {
+    for (uint64_t i = 1, limit = import_limit(file); i < limit && symbol_at(file, i, &symbol);
+         i++) {
         if (symbol.st_shndx != SHN_UNDEF || ELF64_ST_BIND(symbol.st_info) != STB_GLOBAL)
             continue;
         const char *name = elf_file_string(file, symbol.st_name);

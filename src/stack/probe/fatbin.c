@@ -93,7 +93,8 @@ bool fatbin_read(int fd, struct elf_span span, struct gpu_codes *out)
             continue;
         }
         if (magic != CONTAINER_MAGIC || header < CONTAINER_BYTES || header > end - at ||
-            size > end - at - header || !read_entries(&reader, at + header, at + header + size, out))
+            size > end - at - header ||
+            !read_entries(&reader, at + header, at + header + size, out))
             return false;
         at += header + size;
     }
@@ -133,7 +134,8 @@ static bool runs_on(const struct gpu_code *code, int capability)
     if (code->suffix == 'a')
         return code->capability == capability;
     bool any_later = code->ptx && !code->suffix;
-    return code->capability <= capability && (any_later || code->capability / 10 == capability / 10);
+    return code->capability <= capability &&
+           (any_later || code->capability / 10 == capability / 10);
 }
 
 enum code_fit gpu_codes_fit(const struct gpu_codes *codes, int capability)

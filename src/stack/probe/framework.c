@@ -45,8 +45,7 @@ static const char *tagged_version(struct facts *facts, const char *text, const c
 }
 
 /* The first sign to be noted stands. */
-static void note_build(struct facts *facts, struct framework_facts *framework, bool gpu,
-                       char *sign)
+static void note_build(struct facts *facts, struct framework_facts *framework, bool gpu, char *sign)
 {
     facts_keep(facts, sign);
     if (framework->gpu_build)
@@ -60,10 +59,10 @@ static void read_label(struct facts *facts, struct framework_facts *framework,
 {
     if (!dist)
         return;
-    AUTO(freep) char *label = dist->wish ? xstrdup(dist->wish)
-                                         : xasprintf("%s %s%s%s", dist->name, dist->version,
-                                                     dist->conda_build ? " " : "",
-                                                     dist->conda_build ?: "");
+    AUTO(freep)
+    char *label = dist->wish ? xstrdup(dist->wish)
+                             : xasprintf("%s %s%s%s", dist->name, dist->version,
+                                         dist->conda_build ? " " : "", dist->conda_build ?: "");
     const char *cuda = tagged_version(facts, label, "cuda") ?: tagged_version(facts, label, "+cu");
     framework->cuda = framework->cuda ?: cuda;
     framework->cudnn = framework->cudnn ?: tagged_version(facts, label, "cudnn");
@@ -84,9 +83,9 @@ static void read_torch(struct facts *facts, struct framework_facts *framework)
     const char *cuda = value_after(source, "\ncuda");
     framework->cuda = number_at(facts, cuda);
     if (framework->cuda || (cuda && starts_with(cuda, "None")))
-        note_build(facts, framework, framework->cuda,
-                   xasprintf("%s/version.py says cuda = %s", framework->dir,
-                             framework->cuda ?: "None"));
+        note_build(
+            facts, framework, framework->cuda,
+            xasprintf("%s/version.py says cuda = %s", framework->dir, framework->cuda ?: "None"));
 
     for (const char *const *name = WORDS("torchvision", "torchaudio"); *name; name++) {
         AUTO(strv_release) struct strv requires = {0};
@@ -124,11 +123,12 @@ static void read_tensorflow(struct facts *facts, struct framework_facts *framewo
 
     read_label(facts, framework, python_dist(facts->python, "tensorflow-gpu"));
     const char *version = framework->version;
-    bool split = version && !version_at_least(version, "2.1") && !version_in_series(version, "1.15");
+    bool split =
+        version && !version_at_least(version, "2.1") && !version_in_series(version, "1.15");
     if (split && streq(framework->dist->name, "tensorflow") && framework->dist->info &&
         !framework->dist->conda_build)
-        framework->build_sign = framework->build_sign
-                                    ?: "before 2.1, only the package tensorflow-gpu uses a GPU";
+        framework->build_sign =
+            framework->build_sign ?: "before 2.1, only the package tensorflow-gpu uses a GPU";
 }
 
 static void read_jax(struct facts *facts, struct framework_facts *framework)
@@ -166,8 +166,8 @@ static void read_theano(struct facts *facts, struct framework_facts *framework)
 {
     bool old = streq(framework->module, "theano");
     const char *variable = old ? "THEANO_FLAGS" : "PYTENSOR_FLAGS";
-    const char *file = facts_env(facts, old ? "THEANORC" : "PYTENSORRC")
-                           ?: (old ? ".theanorc" : ".pytensorrc");
+    const char *file =
+        facts_env(facts, old ? "THEANORC" : "PYTENSORRC") ?: (old ? ".theanorc" : ".pytensorrc");
     const char *places[][2] = {{variable, facts_env(facts, variable)},
                                {file, facts_read(facts, facts->home, file)}};
     for (size_t i = 0; i < ARRAY_LEN(places) && !framework->theano_device; i++) {

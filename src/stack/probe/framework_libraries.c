@@ -25,9 +25,8 @@ static const char *cudnn_of_header(struct facts *facts, const char *dir)
         const char *major = strstr(text, "define CUDNN_MAJOR");
         const char *minor = strstr(text, "define CUDNN_MINOR");
         if (major && minor)
-            return facts_keep(facts,
-                              xasprintf("%ld.%ld", strtol(strchr(major, 'R') + 1, NULL, 10),
-                                        strtol(strchr(minor, 'R') + 1, NULL, 10)));
+            return facts_keep(facts, xasprintf("%ld.%ld", strtol(strchr(major, 'R') + 1, NULL, 10),
+                                               strtol(strchr(minor, 'R') + 1, NULL, 10)));
     }
     return NULL;
 }
@@ -77,7 +76,8 @@ char *library_in_wheels(const struct facts *facts, const struct framework_facts 
     struct known_library known;
     if (!known_library(name, &known))
         return NULL;
-    AUTO(freep) char *shared = xasprintf("nvidia/cu%d/lib/%s", version_part(framework->cuda, 0), name);
+    AUTO(freep)
+    char *shared = xasprintf("nvidia/cu%d/lib/%s", version_part(framework->cuda, 0), name);
     AUTO(freep) char *own = xasprintf("nvidia/%s/lib/%s", known.folder, name);
     AUTO(strv_release) struct strv found = {0};
     VEC_EACH (site, &facts->python->sites) {
@@ -104,7 +104,8 @@ static void likely_dirs(const struct facts *facts, const struct loader *loader, 
     strv_add_all(out, strv_argv(&loader->host->configured_dirs));
     strv_add_all(out, strv_argv(&loader->host->default_dirs));
     VEC_EACH (toolkit, &facts->toolkits)
-        glob_all(facts, toolkit->dir, WORDS("lib64", "lib", "targets/*/lib", "extras/*/lib64"), out);
+        glob_all(facts, toolkit->dir, WORDS("lib64", "lib", "targets/*/lib", "extras/*/lib64"),
+                 out);
     for (const char *const *top = WORDS("/usr/local", "/opt", "/usr/lib", facts->home); *top; top++)
         glob_all(facts, *top,
                  WORDS("cud*/lib64", "cud*/lib", "cud*/*/lib64", "cuda*/targets/*/lib",
@@ -148,8 +149,8 @@ void library_find_copies(struct facts *facts, const struct loader *loader,
                          struct library_fault *fault)
 {
     const char *suffix = strstr(fault->name, ".so");
-    AUTO(freep) char *pattern =
-        xasprintf("%.*s.so*", (int)(suffix ? suffix - fault->name : 0), fault->name);
+    AUTO(freep)
+    char *pattern = xasprintf("%.*s.so*", (int)(suffix ? suffix - fault->name : 0), fault->name);
     AUTO(strv_release) struct strv dirs = {0}, paths = {0};
     likely_dirs(facts, loader, &dirs);
     VEC_EACH (dir, &dirs) {

@@ -64,7 +64,8 @@ static void preload(const struct import *import, const char *stems)
     AUTO(strv_release) struct strv each = {0};
     strv_split(&each, stems, " ");
     VEC_EACH (stem, &each) {
-        AUTO(freep) char *name = wanted_name(import->framework, *stem) ?: xasprintf("%s.so.?", *stem);
+        AUTO(freep)
+        char *name = wanted_name(import->framework, *stem) ?: xasprintf("%s.so.?", *stem);
         AUTO(freep) char *path = library_in_wheels(import->facts, import->framework, name);
         struct loader_mark before = loader_mark(import->loader);
         if (path)
@@ -92,22 +93,24 @@ static bool links_cuda(const struct import *import)
     return false;
 }
 
-/* The file that calls dlopen: the framework's own that has `name`, else any with a search path. */
+/* The file that calls dlopen: the framework's own that has `name`, else its last with a path. */
 static const struct loaded *find_caller(const struct import *import, const char *name)
 {
     const struct loaded *best = NULL;
     VEC_EACH (it, &import->loader->objects)
         if (framework_owns(import->framework, *it) && ((*it)->elf->rpath || (*it)->elf->runpath) &&
-            (!best || starts_with(path_name((*it)->path), name)))
+            !(best && starts_with(path_name(best->path), name)))
             best = *it;
     return best;
 }
 
 static bool open_in_toolkit(const struct import *import, const char *name)
 {
-    const char *home = facts_env(import->facts, "CUDA_PATH") ?: facts_env(import->facts, "CUDA_HOME");
+    const char *home =
+        facts_env(import->facts, "CUDA_PATH") ?: facts_env(import->facts, "CUDA_HOME");
     AUTO(freep) char *path = home ? xasprintf("%s/lib64/%s", home, name) : NULL;
-    return path && root_exists(&import->facts->root, path) && loader_open(import->loader, NULL, path);
+    return path && root_exists(&import->facts->root, path) &&
+           loader_open(import->loader, NULL, path);
 }
 
 /* Opens by name the libraries that a build without links to CUDA asks for as it runs. */

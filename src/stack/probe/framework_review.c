@@ -40,7 +40,7 @@ static void list_libraries(struct facts *facts, struct framework_facts *framewor
 /* A partial copy of a machine may leave out what every machine has. */
 static bool is_left_out(const struct loader *loader, const struct load_fault *fault)
 {
-    static const char *const always[] = {"libc.",   "libm.",       "libdl.",    "librt.",
+    static const char *const always[] = {"libc.",    "libm.",       "libdl.",    "librt.",
                                          "libutil.", "libpthread.", "ld-linux-", "libpython"};
     static const char *const usually[] = {"libstdc++.", "libgcc_s.", "libz.", "libgomp."};
     for (size_t i = 0; i < ARRAY_LEN(always); i++)
@@ -95,7 +95,8 @@ static bool is_linked(const struct load_fault *fault)
     return fault->kind > FAULT_DAMAGED;
 }
 
-/* Whether only our list of a framework's needs, and none of its files, asks for a lesser library. */
+/* Whether only our list of a framework's needs, and none of its files, asks for a lesser library.
+ */
 static bool is_doubtful(const struct framework_facts *framework, const struct loader *loader,
                         const struct load_fault *fault)
 {
@@ -118,8 +119,8 @@ static bool is_known(const struct framework_facts *framework, const struct libra
 static void add_fault(struct facts *facts, struct framework_facts *framework,
                       const struct loader *loader, const struct load_fault *seen)
 {
-    const struct loaded *provider = seen->name ? loader_lookup(loader, seen->name)
-                                               : provider_of(loader, seen->detail);
+    const struct loaded *provider =
+        seen->name ? loader_lookup(loader, seen->name) : provider_of(loader, seen->detail);
     if ((seen->kind == FAULT_MISSING && is_left_out(loader, seen)) ||
         (seen->kind == FAULT_SYMBOL && !provider && may_be_elsewhere(loader, seen->detail)))
         return;

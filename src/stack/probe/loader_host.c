@@ -86,8 +86,8 @@ void loader_host_read(const struct facts *facts, struct loader_host *out)
         ldcache_parse(out->cache_bytes.data, out->cache_bytes.len, &out->cache);
 
     const char *tunables = facts_env(facts, "GLIBC_TUNABLES");
-    out->refuses_executable_stack = glibc_from(&facts->os, "2.41") &&
-                                    !(tunables && strstr(tunables, "glibc.rtld.execstack=2"));
+    out->refuses_executable_stack =
+        glibc_from(&facts->os, "2.41") && !(tunables && strstr(tunables, "glibc.rtld.execstack=2"));
 }
 
 void loader_host_release(struct loader_host *host)

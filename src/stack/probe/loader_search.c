@@ -35,7 +35,8 @@ static const char *skip_token(const char *text, const char *name)
 static char *expand(const struct loader_host *host, const char *text, const char *file)
 {
     AUTO(freep) char *origin = path_parent(file ? file : "");
-    const char *tokens[][2] = {{"ORIGIN", origin}, {"LIB", host->lib}, {"PLATFORM", host->platform}};
+    const char *tokens[][2] = {
+        {"ORIGIN", origin}, {"LIB", host->lib}, {"PLATFORM", host->platform}};
     AUTO(buf_release) struct buf out = {0};
     while (*text) {
         const char *rest = NULL;

@@ -72,8 +72,8 @@ struct framework_facts {
     const char *build_sign; /* what shows which build it is */
     const char *cuda, *cudnn;
     bool finds_wheels;
-    bool compiles;            /* it makes its kernels as it runs */
-    const char *cpu_setting;  /* a setting that keeps it on the CPU */
+    bool compiles;           /* it makes its kernels as it runs */
+    const char *cpu_setting; /* a setting that keeps it on the CPU */
     const char *theano_device;
     struct gpu_codes codes;
     const char *codes_source;

@@ -83,7 +83,8 @@ static void add_conda(struct facts *facts, const char *entry)
                         .conda_build = facts_keep(facts, xstrdup(build))};
     VEC_EACH (known, &facts->python->dists) {
         if (streq(known->name, dist.name)) {
-            if (!known->wish && starts_with(known->version, version) && !strchr(known->version, '+'))
+            if (!known->wish && starts_with(known->version, version) &&
+                !strchr(known->version, '+'))
                 known->conda_build = dist.conda_build;
             return;
         }
