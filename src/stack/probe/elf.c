@@ -156,6 +156,10 @@ static struct error *read_segments(struct elf_file *file, const GElf_Ehdr *heade
             return error_new(ERR_CORRUPT, "it is cut short");
         if (it->p_type == PT_DYNAMIC)
             dynamic = it;
+        if (it->p_type == PT_INTERP) {
+            struct cursor name = cursor_part(file->bytes, it->p_offset, it->p_filesz);
+            file->interpreter = cursor_string(&name);
+        }
         if (it->p_type == PT_GNU_STACK)
             file->executable_stack = it->p_flags & PF_X;
     }

@@ -40,6 +40,7 @@ struct elf_file {
     unsigned machine; /* EM_NONE, with nothing else read, unless 64-bit and little-endian */
     bool executable_stack;
     bool no_default_dirs;
+    const char *interpreter;              /* the loader that a program names */
     const char *soname, *rpath, *runpath; /* a RUNPATH cancels the RPATH */
     struct {
         VEC(const char *);

@@ -186,6 +186,9 @@ void loader_start(struct loader *loader, const char *program)
     if (real && !(loader->program = map(loader, NULL, NULL, real)))
         loader_undo(loader, (struct loader_mark){0});
 
+    if (loader->program && loader->program->elf->interpreter)
+        map(loader, NULL, NULL, loader->program->elf->interpreter);
+
     AUTO(freep) char *listed = root_text(&facts->root, "/etc/ld.so.preload");
     preload(loader, facts_env(facts, "LD_PRELOAD"));
     preload(loader, listed);

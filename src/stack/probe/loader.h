@@ -11,6 +11,7 @@ struct loader_host {
     unsigned machine;
     const char *lib, *platform; /* the values of $LIB and $PLATFORM */
     struct strv hwcaps;         /* the glibc-hwcaps folders that the CPU allows, best first */
+    struct strv old_subdirs;    /* what glibc before 2.37 tries next inside each folder */
     struct strv default_dirs;
     struct strv configured_dirs; /* from ld.so.conf; they stand in for a cache that is absent */
     bool has_cache;

@@ -51,6 +51,7 @@ static bool glibc_from(const struct os_facts *os, const char *version)
 
 static void read_cpu(const struct os_facts *os, struct loader_host *host)
 {
+    const char *plain = host->platform;
     size_t reached = 0;
     while (reached < ARRAY_LEN(levels) && has_level(os, &levels[reached]))
         reached++;
@@ -58,6 +59,8 @@ static void read_cpu(const struct os_facts *os, struct loader_host *host)
         host->platform = "haswell";
     while (reached && glibc_from(os, "2.33"))
         strv_add(&host->hwcaps, levels[--reached].name);
+    if (os->glibc && !glibc_from(os, "2.37"))
+        strv_add_all(&host->old_subdirs, WORDS("tls", host->platform, plain));
 }
 
 /* These are compiled into the loader, and differ between Debian's family and the rest. */
@@ -93,6 +96,7 @@ void loader_host_read(const struct facts *facts, struct loader_host *out)
 void loader_host_release(struct loader_host *host)
 {
     strv_release(&host->hwcaps);
+    strv_release(&host->old_subdirs);
     strv_release(&host->default_dirs);
     strv_release(&host->configured_dirs);
     ldcache_release(&host->cache);

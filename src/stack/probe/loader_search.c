@@ -101,6 +101,11 @@ static bool try_dir(const struct search *search, const char *dir, enum via via)
                 return true;
         }
     }
+    VEC_EACH (subdir, &search->host->old_subdirs) {
+        AUTO(freep) char *variant = xasprintf("%s/%s/%s", dir, *subdir, search->name);
+        if (try_file(search, variant, via))
+            return true;
+    }
     AUTO(freep) char *path = path_join(dir, search->name);
     return try_file(search, path, via);
 }
