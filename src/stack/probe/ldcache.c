@@ -75,8 +75,9 @@ static bool parse_new(struct cursor file, struct cursor cache, struct ldcache *o
         cursor_take(&at, 4);
         uint64_t low = cursor_le(&at, 4), high = cursor_le(&at, 4);
         struct cursor name = cursor_from(names, low * 4);
+        /* ld.so counts these from the file's start, and so finds none in the combined format. */
         if (high & HWCAPS_BY_NAME && !name.failed)
-            entry.hwcaps = string_at(cache, cursor_le(&name, 4));
+            entry.hwcaps = string_at(file, cursor_le(&name, 4));
         if (entry.name && entry.path && (entry.hwcaps || (!low && !high)))
             VEC_PUSH(out, entry);
     }
