@@ -152,6 +152,14 @@ const char *error_find_hint(const struct error *err)
     return NULL;
 }
 
+struct error *error_copy(const struct error *err)
+{
+    AUTO(freep) char *text = error_text(err);
+    struct error *copy = error_new(err->kind, "%s", text);
+    copy->hint = xstrdup(error_find_hint(err));
+    return copy;
+}
+
 const char *error_kind_name(enum error_kind kind)
 {
     return kind_names[kind];

@@ -55,6 +55,9 @@ static inline bool error_is(const struct error *err, enum error_kind kind)
 /* The chain on one line, outermost first. The caller frees it. */
 char *error_text(const struct error *err);
 
+/* The same kind, text and hint, for a failure that several must hear of. */
+NONNULL_RESULT struct error *error_copy(const struct error *err);
+
 /* The outermost hint, or NULL. */
 const char *error_find_hint(const struct error *err);
 

@@ -26,13 +26,11 @@ static void fetch(struct aws *aws)
 
 static struct error *failure_copy(const struct login *login)
 {
-    AUTO(freep) char *text = error_text(login->failure);
-    const char *hint = error_find_hint(login->failure);
+    struct error *err = error_copy(login->failure);
+    if (!err->hint)
+        err->hint = xstrdup(login->remedy);
     /* Whatever is missing or damaged, it is not the thing that the caller asked AWS about. */
-    bool passing = error_is(login->failure, ERR_UNREACHABLE);
-    struct error *err = error_new(passing ? ERR_UNREACHABLE : ERR_DENIED, "%s", text);
-    hint = hint ? hint : login->remedy;
-    return hint ? error_hint(err, "%s", hint) : err;
+    return error_is(err, ERR_UNREACHABLE) ? err : error_as(err, ERR_DENIED);
 }
 
 static int64_t life_left_ms(const struct aws *aws)

@@ -190,6 +190,16 @@ static struct error *place_all(struct courier *courier, const struct manifest *t
     return NULL;
 }
 
+/* Reads no file: one of the right size counts as the same unless the ledger says otherwise. */
+static bool looks_needed(void *context, const struct entry *entry)
+{
+    const struct courier *courier = context;
+    const struct entry *earlier = manifest_find(&courier->earlier, entry->path);
+    struct stat st;
+    return fstatat(courier->unpacker.root_fd, entry->path, &st, AT_SYMLINK_NOFOLLOW) < 0 ||
+           (uint64_t)st.st_size != entry->size || (earlier && !same_content(earlier, entry));
+}
+
 static void courier_release(struct courier *courier)
 {
     unpacker_release(&courier->unpacker);
@@ -212,6 +222,7 @@ struct error *deliver(const struct delivery *delivery, struct manifest *tree, st
     manifest_recall(ledger, &courier.earlier);
 
     manifest_order_for_unpacking(tree);
+    unpacker_expect(&courier.unpacker, tree, looks_needed, &courier);
     struct error *err = place_all(&courier, tree);
     manifest_sort(&courier.placed);
     manifest_overlay(&courier.earlier, &courier.placed);

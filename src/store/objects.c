@@ -32,6 +32,16 @@ struct error *objects_read_manifest(const struct objects *objects, struct hash n
     return manifest_decode(bytes.data, bytes.len, out);
 }
 
+void objects_expect(const struct objects *objects, const struct hash names[], size_t count)
+{
+    if (!objects->store->ops->prefetch)
+        return;
+    AUTO(strv_release) struct strv keys = {0};
+    for (size_t i = 0; i < count; i++)
+        strv_add_owned(&keys, object_key(objects, names[i]));
+    objects->store->ops->prefetch(objects->store, &keys);
+}
+
 struct error *objects_list(const struct objects *objects, struct hashset *out)
 {
     AUTO(listing_release) struct listing listing = {0};
@@ -55,6 +65,15 @@ static struct error *mark_needed(const struct objects *objects, struct hash name
     return NULL;
 }
 
+static struct error *remove_keys(struct store *store, const struct strv *keys)
+{
+    if (store->ops->remove_puts)
+        return store->ops->remove_puts(store, keys);
+    VEC_EACH (key, keys)
+        TRY(store->ops->remove(store, *key));
+    return NULL;
+}
+
 struct error *objects_collect(const struct objects *objects, const struct hash trees[],
                               size_t count)
 {
@@ -65,14 +84,12 @@ struct error *objects_collect(const struct objects *objects, const struct hash t
 
     AUTO(listing_release) struct listing listing = {0};
     TRY(objects->store->ops->list(objects->store, objects->prefix, &listing));
-    VEC_EACH (item, &listing) {
-        struct hash name;
-        if (hash_parse(item->name, &name) && hashset_has(&needed, name))
-            continue;
-        AUTO(freep) char *key = xasprintf("%s%s", objects->prefix, item->name);
-        TRY(objects->store->ops->remove(objects->store, key));
-    }
-    return NULL;
+    AUTO(strv_release) struct strv unused = {0};
+    struct hash name;
+    VEC_EACH (item, &listing)
+        if (!hash_parse(item->name, &name) || !hashset_has(&needed, name))
+            strv_addf(&unused, "%s%s", objects->prefix, item->name);
+    return remove_keys(objects->store, &unused);
 }
 
 struct error *packer_start(struct packer *packer)

@@ -19,6 +19,10 @@ MUST_USE struct error *objects_read(const struct objects *objects, struct hash n
 MUST_USE struct error *objects_read_manifest(const struct objects *objects, struct hash name,
                                              struct manifest *out);
 
+/* Tells the store which objects will be read next, in order, in place of what it was told before.
+ */
+void objects_expect(const struct objects *objects, const struct hash names[], size_t count);
+
 /* Adds the names of all objects to a set. */
 MUST_USE struct error *objects_list(const struct objects *objects, struct hashset *out);
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/strv.h"
 
 /* Names one state of a key, for compare-and-swap. "" means that the key is absent. */
 struct version {
@@ -13,7 +14,7 @@ struct version {
 
 struct listed {
     char *name;
-    int64_t age_ms; /* by the store's own clock */
+    int64_t age_ms; /* of a key, by the store's own clock */
 };
 
 struct listing {
@@ -39,7 +40,10 @@ struct store_ops {
     /* Makes every put durable. After an error here or there, unflushed puts may be dropped. */
     struct error *(*flush)(struct store *);
 
-    /* Adds to the end of a key. With `durable`, all that it holds then survives a power cut. */
+    /*
+     * Adds to the end of a key. Other handles may see that only after two seconds, or a flush. With
+     * `durable`, all that this process has appended to it is seen, and survives a power cut.
+     */
     struct error *(*append)(struct store *, const char *key, const void *data, size_t len,
                             bool durable);
 
@@ -53,6 +57,14 @@ struct store_ops {
     struct error *(*wait)(struct store *, const char *prefix, int timeout_ms);
 
     void (*free)(struct store *);
+
+    /* The rest are NULL where a request is too quick for them to help. */
+
+    /* Tells which keys will be read whole, in this order, in place of what was told before. */
+    void (*prefetch)(struct store *, const struct strv *keys);
+
+    /* Removes many keys that `put` wrote. */
+    struct error *(*remove_puts)(struct store *, const struct strv *keys);
 };
 
 /* A store in a folder of this machine. */
@@ -64,7 +76,7 @@ NONNULL_RESULT struct store *store_of_this_machine(void);
 /*
  * A store below `prefix` ("" or with a slash at its end) in an S3 bucket, with a session of its
  * own: that of aws_open_on_instance if `on_instance`, else of aws_open(profile). Contacts nothing
- * yet.
+ * yet. It runs threads, so after a fork the child needs another.
  */
 NONNULL_RESULT struct store *store_in_s3(const char *profile, bool on_instance, const char *bucket,
                                          const char *region, const char *prefix);

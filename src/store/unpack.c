@@ -24,7 +24,9 @@ void unpacker_release(struct unpacker *unpacker)
     closep(&unpacker->root_fd);
     closep(&unpacker->dir_fd);
     free(unpacker->dir);
-    buf_release(&unpacker->object);
+    for (size_t i = 0; i < ARRAY_LEN(unpacker->held); i++)
+        buf_release(&unpacker->held[i].bytes);
+    objects_expect(&unpacker->objects, NULL, 0);
 }
 
 static int open_or_make_dir(int parent, const char *name)
@@ -65,15 +67,43 @@ static struct error *cannot_write(const struct unpacker *unpacker, const struct 
     return error_errno("cannot write '%s/%s'", unpacker->root, entry->path);
 }
 
-static struct error *fetch(struct unpacker *unpacker, const struct piece *piece)
+/* Which of `held` takes a piece's object. */
+static size_t holder_of(const struct piece *piece)
 {
-    if (!unpacker->object.len || !hash_equal(unpacker->object_name, piece->object)) {
-        unpacker->object_name = (struct hash){0};
-        TRY(objects_read(&unpacker->objects, piece->object, &unpacker->object));
-        unpacker->object_name = piece->object;
+    return piece->len < PIECE_BYTES;
+}
+
+void unpacker_expect(struct unpacker *unpacker, const struct manifest *tree,
+                     bool (*likely)(void *context, const struct entry *), void *context)
+{
+    if (!unpacker->objects.store->ops->prefetch)
+        return;
+    struct {
+        VEC(struct hash);
+    } names = {0};
+    struct hash held[ARRAY_LEN(unpacker->held)] = {0};
+    VEC_EACH (entry, tree) {
+        if (!entry->piece_count || (likely && !likely(context, entry)))
+            continue;
+        for (const struct piece *p = entry->pieces; p < entry->pieces + entry->piece_count; p++)
+            if (!hash_equal(held[holder_of(p)], p->object))
+                held[holder_of(p)] = *VEC_PUSH(&names, p->object);
     }
-    if ((uint64_t)piece->offset + piece->len > unpacker->object.len)
+    objects_expect(&unpacker->objects, names.items, names.len);
+    free(names.items);
+}
+
+static struct error *fetch(struct unpacker *unpacker, const struct piece *piece, const char **out)
+{
+    struct held *held = &unpacker->held[holder_of(piece)];
+    if (!held->bytes.len || !hash_equal(held->name, piece->object)) {
+        held->name = (struct hash){0};
+        TRY(objects_read(&unpacker->objects, piece->object, &held->bytes));
+        held->name = piece->object;
+    }
+    if ((uint64_t)piece->offset + piece->len > held->bytes.len)
         return error_new(ERR_CORRUPT, "a piece lies outside its object");
+    *out = buf_str(&held->bytes) + piece->offset;
     return NULL;
 }
 
@@ -81,8 +111,9 @@ static struct error *fill_file(struct unpacker *unpacker, const struct entry *en
 {
     for (size_t i = 0; i < entry->piece_count; i++) {
         const struct piece *piece = &entry->pieces[i];
-        TRY(error_wrap(fetch(unpacker, piece), "cannot fetch '%s'", entry->path));
-        if (!fd_write(fd, buf_str(&unpacker->object) + piece->offset, piece->len))
+        const char *bytes = NULL;
+        TRY(error_wrap(fetch(unpacker, piece, &bytes), "cannot fetch '%s'", entry->path));
+        if (!fd_write(fd, bytes, piece->len))
             return cannot_write(unpacker, entry);
         unpacker->bytes_written += piece->len;
         if (unpacker->progress)
@@ -176,6 +207,7 @@ struct error *unpack_tree(struct objects objects, struct manifest *tree, const c
 
     struct error *err = NULL;
     manifest_order_for_unpacking(tree);
+    unpacker_expect(&unpacker, tree, NULL, NULL);
     VEC_EACH (entry, tree)
         if (!err && entry->type != ENTRY_GONE)
             err = overwrite(&unpacker, entry);

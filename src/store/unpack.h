@@ -12,8 +12,10 @@ struct unpacker {
 
     int root_fd, dir_fd;
     char *dir; /* the folder that `dir_fd` is */
-    struct buf object;
-    struct hash object_name;
+    struct held {
+        struct hash name;
+        struct buf bytes;
+    } held[2]; /* a pack stays at hand while the whole pieces of a large file pass */
 };
 
 /* Makes `root` if need be. Call unpacker_release whether or not this succeeds. */
@@ -26,6 +28,13 @@ void unpacker_release(struct unpacker *unpacker);
  * next call. A file or link where a folder should be is ERR_CONFLICT.
  */
 MUST_USE struct error *unpacker_enter(struct unpacker *unpacker, const char *path, int *dir_fd);
+
+/*
+ * Lets the store fetch ahead for the entries of `tree` that will be created, in its order. `likely`
+ * picks them, or is NULL for all. A wrong guess costs only time.
+ */
+void unpacker_expect(struct unpacker *unpacker, const struct manifest *tree,
+                     bool (*likely)(void *context, const struct entry *), void *context);
 
 /* Creates the entry as `name` beside its own path. If that is taken, the error is ERR_CONFLICT. */
 MUST_USE struct error *unpacker_create(struct unpacker *unpacker, const struct entry *entry,
