@@ -33,6 +33,8 @@ def test_the_client_can_reach_nothing_but_the_cloud(cloud, gpurig, network):
     assert gpurig.env["AWS_EC2_METADATA_DISABLED"] == "true"
     assert network.run("curl", "-sf", f"{cloud.url}/checkip").stdout == f"{network.address}\n"
     assert person(cloud, "sts").get_caller_identity()["Arn"] == cloud.keys.arn
+    [table] = cloud.client("ec2").describe_route_tables()["RouteTables"]
+    assert [route["GatewayId"][:4] for route in table["Routes"]] == ["loca", "igw-"]
 
 
 def test_requests_outside_the_models_are_violations(cloud):
@@ -94,7 +96,8 @@ def test_s3_swaps_parts_listings_and_presigned_addresses(cloud, network):
     assert s3.list_objects_v2(Bucket="box", Prefix="jobs/")["Contents"][0]["Key"] == at["Key"]
     assert s3.head_object(**at)["ContentLength"] == 3
     assert network.run("curl", "-sf", s3.generate_presigned_url("get_object", at)).stdout == "2=&"
-    assert refused(person(cloud, "s3", "us-west-2").get_object, **at) == "PermanentRedirect"
+    person(cloud, "s3", "us-west-2").get_object(**at)  # boto3 follows the redirection
+    assert [call.error for call in cloud.calls("s3:GetObject")[-2:]] == ["PermanentRedirect", None]
 
     upload = at | {"UploadId": s3.create_multipart_upload(**at)["UploadId"]}
     parts = [
@@ -258,6 +261,34 @@ def test_only_those_who_may_list_learn_that_an_object_is_missing(cloud):
     assert refused(s3.get_object, Bucket="box", Key="k") == "NoSuchKey"
     cloud.keys.policies.append({"Statement": {"Effect": "Deny", "Action": "s3:*", "Resource": "*"}})
     assert refused(s3.list_objects_v2, Bucket="box") == "AccessDenied"
+
+
+def test_a_stack_is_made_and_removed_with_the_callers_rights(cloud):
+    cloud.become(allow(["cloudformation:*", "s3:*"]))
+    stacks, s3 = person(cloud, "cloudformation"), cloud.client("s3")
+
+    def status():
+        return stacks.describe_stacks(StackName="sample")["Stacks"][0]["StackStatus"]
+
+    assert make_stack(cloud, stacks) == {}
+    events = stacks.describe_stack_events(StackName="sample")["StackEvents"]
+    assert "iam:CreateRole" in events[1]["ResourceStatusReason"]
+    assert (status(), s3.list_buckets()["Buckets"]) == ("ROLLBACK_COMPLETE", [])
+    stacks.delete_stack(StackName="sample")
+
+    cloud.keys.policies.append(allow("iam:*"))
+    at = {"Bucket": make_stack(cloud, stacks)["Bucket"]}
+    assert (
+        "AbortIncompleteMultipartUpload" in s3.get_bucket_lifecycle_configuration(**at)["Rules"][0]
+    )
+    assert s3.get_public_access_block(**at)["PublicAccessBlockConfiguration"]["BlockPublicAcls"]
+    s3.put_object(Key="result", **at)
+    stacks.delete_stack(StackName="sample")
+    assert status() == "DELETE_FAILED"
+    s3.delete_object(Key="result", **at)
+    stacks.delete_stack(StackName="sample")
+    assert refused(status) == "ValidationError"
+    assert s3.list_buckets()["Buckets"] == cloud.client("iam").list_roles()["Roles"] == []
 
 
 def test_the_meter(cloud):

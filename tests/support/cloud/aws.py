@@ -52,6 +52,7 @@ class Cloud:
         self.violations: list[str] = []
         self.lock = threading.RLock()
         self.faults, self.market, self.buckets = Faults(), Market(), Buckets()
+        self.stacks = Stacks()
         self.identities = Identities(self.now)
         self.admin_keys = self.identities.issue("admin", ADMINISTRATOR)
         self.hosting = Hosting(self, base)
@@ -63,7 +64,7 @@ class Cloud:
 
         assert _ONE_AT_A_TIME.acquire(blocking=False), "this process already has a cloud"
         backend.reset()
-        desks = [self.fleet, self.hosting, self.market, self.identities, Images(), Stacks()]
+        desks = [self.fleet, self.hosting, self.market, self.identities, Images(), self.stacks]
         self._servers = [
             Server(network, answer, self.now)
             for answer in (Front(self, desks).answer, Metadata(self).answer)

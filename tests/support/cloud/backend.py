@@ -21,13 +21,28 @@ from support.cloud.models import service_model
 os.environ["MOTO_EC2_LOAD_DEFAULT_AMIS"] = "false"  # a thousand images, in every region
 _app = functools.cache(create_backend_app)
 _HOP_HEADERS = ("date", "server", "connection", "access-control-allow-origin")
+_opened_regions: set[str] = set()
 
 
 def reset() -> None:
     BackendDict.reset()
+    _opened_regions.clear()
+
+
+def _open_region(region: str) -> None:
+    """Gives the default VPC the way to the internet that a real one has. No packet takes it."""
+    _opened_regions.add(region)
+    ec2 = functools.partial(ask, "ec2", region)
+    [table] = ec2("DescribeRouteTables")["RouteTables"]
+    gateway = ec2("CreateInternetGateway")["InternetGateway"]["InternetGatewayId"]
+    ec2("AttachInternetGateway", InternetGatewayId=gateway, VpcId=table["VpcId"])
+    route = {"DestinationCidrBlock": "0.0.0.0/0", "GatewayId": gateway}
+    ec2("CreateRoute", RouteTableId=table["RouteTableId"], **route)
 
 
 def _send(service: str, region: str, method: str, target: str, headers: Any, body: bytes) -> Reply:
+    if service == "ec2" and region not in _opened_regions:
+        _open_region(region)
     path, _, query = target.partition("?")
     host = f"{service}.{region}.amazonaws.com"
     environ = {f"HTTP_{name.upper().replace('-', '_')}": v for name, v in headers.items()}

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import time
+import zlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,11 @@ from support.cloud.policy import Need
 _CREATES = ("PutObject", "CopyObject", "CompleteMultipartUpload")
 _DELETES = ("DeleteObject", "DeleteObjects")
 WRITES = (*_CREATES, *_DELETES, "CreateMultipartUpload", "UploadPart", "UploadPartCopy")
+_SUMS = {
+    "Content-MD5": lambda body: hashlib.md5(body).digest(),
+    "x-amz-checksum-crc32": lambda body: zlib.crc32(body).to_bytes(4, "big"),
+    "x-amz-checksum-sha256": lambda body: hashlib.sha256(body).digest(),
+}
 
 
 @dataclass
@@ -39,7 +45,7 @@ class Buckets:
         if bucket and call.operation not in ("CreateBucket", "GetBucketLocation"):
             _check_region(call, bucket.region_name)
             _check_object(call, bucket.keys.get(call.params.get("Key")))
-        _check_md5(call)
+        _check_sums(call)
         reply = backend.forward(call)
         if bucket:
             reply.headers["x-amz-bucket-region"] = bucket.region_name
@@ -80,7 +86,11 @@ def _check_object(call: Call, current: Any) -> None:
         raise Refusal("PreconditionFailed", message, 412)
 
 
-def _check_md5(call: Call) -> None:
-    claimed = call.request.headers["Content-MD5"]
-    if claimed and claimed != base64.b64encode(hashlib.md5(call.request.body).digest()).decode():
-        raise Violation("Content-MD5 is not the body's", "BadDigest")
+def _check_sums(call: Call) -> None:
+    headers, body = call.request.headers, call.request.body
+    sent = [name for name in _SUMS if name in headers]
+    if call.model.http_checksum.get("requestChecksumRequired") and not sent:
+        raise Violation(f"one of the headers {', '.join(_SUMS)} is needed", "InvalidRequest")
+    for name in sent if call.operation != "CompleteMultipartUpload" else []:
+        if headers[name] != base64.b64encode(_SUMS[name](body)).decode():
+            raise Violation(f"{name} is not the body's", "BadDigest")

@@ -76,16 +76,12 @@ def _members(
             is_list = member.type_name == "list"
             params[name] = text.split(",") if is_list else scalar(member, text, name)
     ours = [name for name in headers if name.startswith(("x-amz-", "if-"))]
-    if unknown := [*query, *(name for name in ours if not name.startswith(_COMMON_HEADERS))]:
+    allowed = _COMMON_HEADERS + (("x-amz-checksum-",) if operation.http_checksum else ())
+    if unknown := [*query, *(name for name in ours if not name.startswith(allowed))]:
         raise Violation(f"{operation.name} has no parameter {', '.join(unknown)}")
     payload = shape.serialization.get("payload")
     if body and payload and shape.members[payload].type_name != "blob":
         params[payload] = _document(shape.members[payload], body)
-    sums = ("content-md5", "x-amz-checksum-")
-    has_sum = any(_place(shape.members[name])[1].lower().startswith(sums) for name in params)
-    has_sum = has_sum or any(name.startswith(sums) for name in headers)
-    if operation.http_checksum.get("requestChecksumRequired") and not has_sum:
-        raise Violation(f"{operation.name} needs Content-MD5 or another checksum")
     return params
 
 

@@ -56,7 +56,7 @@ class CloudGuest(Guest):
         self.write("/etc/environment", "".join(f'{k}="{v}"\n' for k, v in variables.items()))
 
     def install_gpus(self, gpus: list[tuple[str, int]], library: Path) -> dict[str, str]:
-        """Installs the stand-ins for nvidia-smi and libcuda, and returns the variables they need."""
+        """Installs the stand-ins for nvidia-smi and libcuda, and returns their variables."""
         shown = [
             nvidia_smi.gpu(
                 f"Tesla {name}" if name in ("T4", "V100") else f"NVIDIA {name}",

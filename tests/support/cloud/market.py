@@ -126,7 +126,7 @@ class Market:
             if product in params.get("ProductDescriptions", [product])
             for since, usd in _in_force_from(self.spot_history(name, zone), start)
         ]
-        rows = sorted(reversed(rows), key=lambda row: row["Timestamp"], reverse=True)
+        rows = sorted(rows, key=lambda row: row["Timestamp"])[::-1]
         found = filtered(call, rows, _SPOT_FILTERS)
         return {"NextToken": ""} | paged(call, "SpotPriceHistory", found, self.page_size)
 
@@ -165,6 +165,10 @@ class Market:
         if not (quotas := self._describe_quotas(call)):
             raise Refusal("NoSuchResourceException", "The specified quota does not exist.")
         return {"Quota": quotas[0]}
+
+    def GetAWSDefaultServiceQuota(self, call: Call) -> Params:
+        quota = self.GetServiceQuota(call)["Quota"]
+        return {"Quota": quota | {"Value": 5.0 if "Standard" in quota["QuotaName"] else 0.0}}
 
     def ListServiceQuotas(self, call: Call) -> Params:
         return paged(call, "Quotas", self._describe_quotas(call), self.page_size)

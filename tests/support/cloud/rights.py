@@ -40,7 +40,7 @@ _EC2_KINDS = {
     "vol": "volume",
 }
 _EC2_ID_PARAMS = (
-    *("GroupId", "ImageId", "InstanceId", "InstanceIds", "Resources", "SnapshotId"),
+    *("GroupId", "Groups", "ImageId", "InstanceId", "InstanceIds", "Resources", "SnapshotId"),
     *("SpotInstanceRequestIds", "VolumeId", "VpcId"),
 )
 _EC2_CREATES = {
