@@ -15,8 +15,20 @@ foreach name : [
   'log-details',
   'log-patterns',
   'log-signs',
+  'prices-aws-regions',
+  'prices-aws-spot',
+  'prices-aws-types',
+  'prices-gcp-gpus',
+  'prices-gcp-machines',
+  'prices-gcp-regions',
+  'prices-retired',
   'uv',
   'xids',
 ]
   sources += custom_target(name + '-table', input: name + '.tsv', output: name + '.c', command: [embed_table, '@INPUT@', '@OUTPUT@'])
+endforeach
+
+# These become `const char NAME[]`.
+foreach name, file : {'aws_policy_text': 'aws-policy.json', 'aws_template_text': 'aws-stack.yaml'}
+  sources += custom_target(name, input: file, output: name + '.c', command: [embed_text, name, '@INPUT@', '@OUTPUT@'])
 endforeach

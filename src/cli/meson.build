@@ -6,6 +6,7 @@ sources += files(
   'cmd_init.c',
   'cmd_limit.c',
   'cmd_logs.c',
+  'cmd_offers.c',
   'cmd_ps.c',
   'cmd_pull.c',
   'cmd_resume.c',

@@ -1,11 +1,12 @@
 #include "cli/verb.h"
 
 extern const struct verb verb_init, verb_run, verb_ps, verb_logs, verb_pull, verb_ssh, verb_stop,
-    verb_resume, verb_cancel, verb_limit, verb_rm, verb_doctor, verb_explain, verb_top, verb_agent;
+    verb_resume, verb_cancel, verb_limit, verb_rm, verb_doctor, verb_explain, verb_top, verb_offers,
+    verb_agent;
 
 /* In the order of the help. */
 const struct verb *const verbs[] = {
     &verb_init,    &verb_run,    &verb_ps,     &verb_logs,  &verb_pull, &verb_ssh,
     &verb_stop,    &verb_resume, &verb_cancel, &verb_limit, &verb_rm,   &verb_doctor,
-    &verb_explain, &verb_top,    &verb_agent,  NULL,
+    &verb_explain, &verb_top,    &verb_offers, &verb_agent, NULL,
 };

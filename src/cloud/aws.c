@@ -50,6 +50,12 @@ const char *aws_default_region(const struct aws *aws)
     return region ? region : profile_get(&aws->profiles, aws->profile, "region");
 }
 
+const char *aws_login_name(const struct aws *aws)
+{
+    const char *key_id = aws->profile_given ? NULL : aws_variable("AWS_ACCESS_KEY_ID");
+    return key_id ? key_id : aws->profile;
+}
+
 int64_t aws_now_ms(const struct aws *aws)
 {
     return clock_wall_ms() + aws->skew_ms;

@@ -20,6 +20,9 @@ void aws_freep(struct aws **aws);
 /* The region of AWS_REGION, AWS_DEFAULT_REGION or the profile; else NULL. */
 const char *aws_default_region(const struct aws *aws);
 
+/* Tells one login from another: the id of the environment's keys if they sign, else the profile. */
+const char *aws_login_name(const struct aws *aws);
+
 /* As ARNs spell it: "aws", "aws-cn" or "aws-us-gov". */
 const char *aws_partition(const char *region);
 

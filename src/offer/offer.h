@@ -84,6 +84,12 @@ MUST_USE struct error *offer_from_json(const json_t *json, struct offer *out);
 /* "aws us-east-1b g6.xlarge, 1x L4, spot $0.35/h (on-demand $0.80/h)". The caller frees it. */
 NONNULL_RESULT char *offer_describe(const struct offer *offer);
 
+/* Its zone, else its region. */
+const char *offer_place(const struct offer *offer);
+
+/* To a millionth of a dollar, which is all that any cloud quotes. */
+double offer_round_price(double usd);
+
 /* What AWS charges beside the machine. A month is 730 hours, and a GB is 2^30 bytes. */
 struct aws_rates {
     double disk_gb_month;    /* gp3, with the speed that is included */

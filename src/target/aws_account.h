@@ -8,7 +8,7 @@
 
 /* Owns its strings. Only `profile` may be NULL. */
 struct aws_account {
-    char *profile; /* as given to aws_open */
+    char *profile; /* for aws_open: the one given, else AWS_PROFILE if that is what signs */
     char *id;      /* twelve digits */
     char *stack;   /* its name */
     char *region;  /* of the stack, the bucket and the secrets */
@@ -18,6 +18,7 @@ struct aws_account {
 };
 
 void aws_account_release(struct aws_account *account);
+json_t *aws_account_to_json(const struct aws_account *account);
 
 /*
  * In all of these, `aws` is the session of aws_open(profile).
@@ -31,13 +32,17 @@ MUST_USE struct error *aws_account_find(struct aws *aws, const char *profile,
 /* Only what this computer remembers; contacts nothing. Else ERR_NOT_FOUND. */
 MUST_USE struct error *aws_account_recall(const char *profile, struct aws_account *out);
 
-/* Appends the accounts of all profiles that this computer remembers; contacts nothing. */
 struct aws_accounts {
     VEC(struct aws_account);
 };
 
+/* Appends the accounts of all profiles that this computer remembers; contacts nothing. */
 void aws_accounts_recall(struct aws_accounts *out);
 void aws_accounts_release(struct aws_accounts *accounts);
+
+/* Notes, and strikes out, which stack a profile uses. */
+MUST_USE struct error *aws_account_remember(const struct aws_account *account);
+MUST_USE struct error *aws_account_forget(const char *profile);
 
 /* Zero is the usual set-up. */
 struct aws_setup {
@@ -57,3 +62,32 @@ void aws_account_plan(const struct aws *aws, const struct aws_setup *setup,
 MUST_USE struct error *aws_account_create(struct aws *aws, const char *profile,
                                           const struct aws_setup *setup, const struct notes *notes,
                                           struct aws_account *out);
+
+/* What follows serves `gpurig cloud`. */
+
+struct aws_stack;
+
+/* Refuses, with ERR_USAGE, names that AWS would refuse. */
+MUST_USE struct error *aws_setup_check(const struct aws_setup *setup);
+
+/* Its own region, else the login's, else us-east-1. */
+const char *aws_setup_region(const struct aws *aws, const struct aws_setup *setup);
+
+/* The least IAM policy with which a person can use that stack. The caller frees it. */
+NONNULL_RESULT char *aws_setup_policy(const struct aws *aws, const struct aws_setup *setup);
+
+/*
+ * Asks AWS for the stack that `setup` names, else the remembered one, else the usual one, and waits
+ * if it is changing. With a region in `setup` it looks only there. Else ERR_NOT_FOUND.
+ */
+MUST_USE struct error *aws_account_search(struct aws *aws, const char *profile,
+                                          const struct aws_setup *setup, const struct notes *notes,
+                                          struct aws_stack *out);
+
+/* Fails if the stack is not gpurig's, or is not usable. */
+MUST_USE struct error *aws_account_of_stack(const struct aws_stack *stack, const char *profile,
+                                            struct aws_account *out);
+
+/* Changes the stack so that machines may read these buckets too. */
+MUST_USE struct error *aws_account_let_read(struct aws *aws, struct aws_stack *stack,
+                                            const struct strv *buckets, const struct notes *notes);

@@ -1,5 +1,11 @@
 sources += files(
   'agent_file.c',
+  'aws_account.c',
+  'aws_account_file.c',
+  'aws_checkup.c',
+  'aws_checkup_network.c',
+  'aws_checkup_quota.c',
+  'aws_stack.c',
   'fit.c',
   'local.c',
   'server.c',

@@ -1,0 +1,10 @@
+sources += files(
+  'estimate.c',
+  'find.c',
+  'live.c',
+  'miss.c',
+  'offer.c',
+  'place.c',
+  'price_list.c',
+  'wish.c',
+)

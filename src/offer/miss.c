@@ -1,0 +1,232 @@
+#include "offer/miss.h"
+
+#include <math.h>
+#include <strings.h>
+
+#include "base/text.h"
+#include "known/gpu.h"
+#include "known/table.h"
+#include "offer/place.h"
+#include "offer/wish.h"
+
+extern const struct known_table prices_aws_types_table, prices_retired_table;
+
+/* True of "p2" and "P2.xlarge" for the family "p2". */
+static bool is_of_family(const char *word, const char *family)
+{
+    size_t len = strlen(family);
+    return word && strncasecmp(word, family, len) == 0 && (!word[len] || word[len] == '.');
+}
+
+static bool asks_for(const struct offer_query *query, struct known_row retired)
+{
+    const char *family = known_text(retired, "family");
+    for (size_t i = 0; i < query->accelerator_count; i++) {
+        const char *name = query->accelerators[i].name;
+        if (streq(name, known_text(retired, "gpu")) || is_of_family(name, family))
+            return true;
+    }
+    return is_of_family(query->instance_type, family);
+}
+
+struct error *miss_retired(const struct offer_query *query)
+{
+    KNOWN_EACH (row, &prices_retired_table) {
+        struct known_row nearest;
+        if (!place_allows_cloud(query, "aws") || !asks_for(query, row) ||
+            !known_find(&prices_aws_types_table, "type", known_text(row, "nearest"), &nearest))
+            continue;
+        const char *ended = known_text(row, "ended"), *gpu = known_text(nearest, "gpu");
+        return error_hint(error_new(ERR_NOT_FOUND, "AWS retired %s, its machines with the %s%s%s",
+                                    known_text(row, "family"), known_text(row, "gpu"),
+                                    *ended ? ", in " : "", ended),
+                          "today's nearest is %s, with one %s of %d GB, about $%.2f/h on demand: "
+                          "--gpu %s",
+                          known_text(nearest, "type"), gpu, known_int(nearest, "gpu_memory_gib"),
+                          known_number(nearest, "usd_per_hour"), gpu);
+    }
+    return NULL;
+}
+
+/* The cheapest that fails no wishes but these. */
+static const struct offer *first_within(const struct offer_query *query,
+                                        const struct offers *offers, unsigned relaxed)
+{
+    VEC_EACH (offer, offers)
+        if (!(wishes_unmet(query, offer) & ~(relaxed | UNMET_EXACT)))
+            return offer;
+    return NULL;
+}
+
+/* The most of something that a machine has which is otherwise fine. */
+static double most_of(const struct offer_query *query, const struct offers *offers, unsigned wish)
+{
+    double most = 0;
+    VEC_EACH (offer, offers) {
+        double has = wish == UNMET_VRAM   ? offer->gpu_memory_gib
+                     : wish == UNMET_CPUS ? offer->vcpus
+                                          : offer->memory_gib;
+        if (!(wishes_unmet(query, offer) & ~(wish | UNMET_EXACT)))
+            most = LARGER(most, has);
+    }
+    return most;
+}
+
+static char *other_counts(const struct offer_query *query, const struct offers *offers)
+{
+    AUTO(strv_release) struct strv choices = {0};
+    VEC_EACH (offer, offers) {
+        AUTO(freep) char *choice = xasprintf("%s:%d", offer->gpu, offer->gpus);
+        bool otherwise_fine =
+            !(wishes_unmet(query, offer) & ~(unsigned)(UNMET_COUNT | UNMET_EXACT));
+        if (otherwise_fine && choices.len < 4 && !strv_has(&choices, choice))
+            strv_add(&choices, choice);
+    }
+    AUTO(freep) char *list = strv_join(&choices, " or ");
+    return xasprintf("ask for another number of GPUs: --gpu %s", list);
+}
+
+/* NULL if dropping this one wish would not help. */
+static char *advice_on(const struct offer_query *query, const struct offers *offers, unsigned wish)
+{
+    const struct offer *offer = first_within(query, offers, wish);
+    if (!offer)
+        return NULL;
+    AUTO(freep) char *described = offer_describe(offer);
+    switch (wish) {
+    case UNMET_PRICE:
+        return xasprintf("raise --max-price to %.2f%s; the cheapest is %s",
+                         ceil(offer->usd_per_hour * 100) / 100,
+                         query->spot ? "" : ", or try --spot", described);
+    case UNMET_ARCH:
+        return xasprintf("%s is an Arm machine: build gpurig on Arm Linux, and install that file "
+                         "as libexec/gpurig/gpurig-linux-aarch64",
+                         offer->type);
+    case UNMET_COUNT:
+        return other_counts(query, offers);
+    case UNMET_VRAM:
+        return xasprintf("lower --vram to %g", most_of(query, offers, wish));
+    case UNMET_CPUS:
+        return xasprintf("lower --cpus to %g", most_of(query, offers, wish));
+    case UNMET_MEMORY:
+        return xasprintf("lower --memory to %g", most_of(query, offers, wish));
+    default:
+        return xasprintf("leave out the instance type; the cheapest then is %s", described);
+    }
+}
+
+static char *advice(const struct offer_query *query, const struct offers *near,
+                    const struct offers *far)
+{
+    static const unsigned wishes[] = {UNMET_PRICE,  UNMET_COUNT, UNMET_VRAM, UNMET_CPUS,
+                                      UNMET_MEMORY, UNMET_ARCH,  UNMET_TYPE};
+    AUTO(strv_release) struct strv ways = {0};
+    for (size_t i = 0; i < ARRAY_LEN(wishes); i++) {
+        char *way = advice_on(query, near, wishes[i]);
+        if (way)
+            strv_add_owned(&ways, way);
+    }
+    const struct offer *elsewhere = first_within(query, far, 0);
+    if (elsewhere && !streq(elsewhere->region, query->region))
+        strv_addf(&ways, "look elsewhere: --on %s/%s", elsewhere->cloud, elsewhere->region);
+    if (ways.len)
+        return strv_join(&ways, "\nor ");
+
+    const struct offer *any = first_within(query, far, ~(unsigned)(UNMET_MODEL | UNMET_TYPE));
+    if (!any)
+        return xstrdup("'gpurig offers' shows what there is");
+    AUTO(freep) char *described = offer_describe(any);
+    return xasprintf("relax more than one wish; the cheapest of this kind is %s", described);
+}
+
+/* The cheapest GPU for rent that is at least as new and has as much memory. */
+static const struct offer *stand_in_for(const struct known_gpu *wanted, const struct offers *offers)
+{
+    AUTO(strv_release) struct strv judged = {0};
+    VEC_EACH (offer, offers) {
+        struct known_gpu gpu;
+        if (!offer->gpus || !streq(offer->arch, "x86_64") || strv_has(&judged, offer->gpu))
+            continue;
+        strv_add(&judged, offer->gpu);
+        if (known_gpu_by_name(offer->gpu, &gpu) && gpu.capability >= wanted->capability &&
+            gpu.memory_gib >= wanted->memory_gib)
+            return offer;
+    }
+    return NULL;
+}
+
+/* NULL if some cloud rents out this model. */
+static struct error *unknown_model(const char *name, const struct offers *near,
+                                   const struct offers *far)
+{
+    struct nearest nearest = {.typed = name};
+    const char *type = NULL;
+    VEC_EACH (offer, far) {
+        if (streq(name, "any") || streq(name, offer->gpu))
+            return NULL;
+        if (offer->gpus)
+            nearest_offer(&nearest, offer->gpu);
+        if (!type && offer->gpus && is_of_family(offer->type, name))
+            type = offer->gpu;
+    }
+    if (type)
+        return error_hint(error_new(ERR_NOT_FOUND, "'%s' names machines, not a GPU", name),
+                          "write --gpu %s, or name one with --instance-type", type);
+
+    struct known_gpu known;
+    bool exists = known_gpu_by_name(name, &known);
+    const struct offer *stand_in = exists ? stand_in_for(&known, near) : NULL;
+    struct error *err = error_new(ERR_NOT_FOUND, "no GPU called '%s' is for rent", name);
+    if (stand_in)
+        return error_hint(err, "the cheapest that is as new and as large is --gpu %s:%d",
+                          stand_in->gpu, stand_in->gpus);
+    if (nearest.best && !exists)
+        return error_hint(err, "did you mean '%s'?", nearest.best);
+    return error_hint(err, "'gpurig offers' lists those that are");
+}
+
+/* NULL if some cloud has this type. */
+static struct error *unknown_type(const char *type, const struct offers *near,
+                                  const struct offers *far)
+{
+    struct nearest nearest = {.typed = type};
+    const struct offers *lists[] = {near, far};
+    for (size_t i = 0; i < ARRAY_LEN(lists); i++)
+        VEC_EACH (offer, lists[i]) {
+            if (strcasecmp(type, offer->type) == 0)
+                return NULL;
+            nearest_offer(&nearest, offer->type);
+        }
+    const char *more = "with an AWS login, any type that EC2 sells can be named";
+    struct error *err = error_new(ERR_NOT_FOUND, "no price is known for the type '%s'", type);
+    return nearest.best ? error_hint(err, "did you mean '%s'? (%s)", nearest.best, more)
+                        : error_hint(err, "%s", more);
+}
+
+static char *places_searched(const struct offer_query *query)
+{
+    if (*query->zone || query->all_regions)
+        return xstrdup(*query->zone ? query->zone : *query->region ? query->region : "any region");
+    AUTO(strv_release) struct strv aws = {0}, gcp = {0};
+    place_regions(query, "aws", &aws);
+    place_regions(query, "gcp", &gcp);
+    strv_add_all(&aws, strv_argv(&gcp));
+    return strv_join(&aws, ", ");
+}
+
+struct error *miss_explain(const struct offer_query *query, const struct offers *near,
+                           const struct offers *far)
+{
+    /* A retired model that is for rent on the other cloud is not why nothing suits. */
+    if (!first_within(query, near, ~(unsigned)(UNMET_MODEL | UNMET_TYPE))) {
+        TRY(miss_retired(query));
+        for (size_t i = 0; i < query->accelerator_count; i++)
+            TRY(unknown_model(query->accelerators[i].name, near, far));
+        if (query->instance_type)
+            TRY(unknown_type(query->instance_type, near, far));
+    }
+    AUTO(freep) char *places = places_searched(query), *ways = advice(query, near, far);
+    return error_hint(error_new(ERR_NOT_FOUND, "no %smachine in %s has all that was asked for",
+                                query->spot ? "spot " : "", places),
+                      "%s", ways);
+}

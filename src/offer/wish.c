@@ -1,0 +1,58 @@
+#include "offer/wish.h"
+
+#include <strings.h>
+
+#include "base/text.h"
+
+struct offer_query offer_query_of(const struct resources *resources)
+{
+    struct offer_query query = {
+        .accelerators = resources->accelerators.items,
+        .accelerator_count = resources->accelerators.len,
+        .cpus = resources->cpus,
+        .memory_gb = resources->memory_gb,
+        .spot = resources->use_spot,
+    };
+    if (resources->infra)
+        offer_query_place(&query, resources->infra);
+    return query;
+}
+
+static unsigned gpu_wishes_unmet(const struct offer_query *query, const struct offer *offer)
+{
+    if (!query->accelerator_count)
+        return offer->gpus && !query->instance_type ? UNMET_MODEL : 0;
+    unsigned unmet = UNMET_MODEL;
+    for (size_t i = 0; i < query->accelerator_count && offer->gpus; i++) {
+        const struct accelerator *wanted = &query->accelerators[i];
+        if (!streq(wanted->name, "any") && !streq(wanted->name, offer->gpu))
+            continue;
+        if (offer->gpus == wanted->count || (query->or_more_gpus && offer->gpus > wanted->count))
+            return 0;
+        unmet = UNMET_COUNT;
+    }
+    return unmet;
+}
+
+static unsigned amount_unmet(struct amount wanted, double has, enum wish_bit too_little)
+{
+    if (has < wanted.value)
+        return too_little;
+    return wanted.value > 0 && !wanted.at_least && has > wanted.value ? UNMET_EXACT : 0;
+}
+
+unsigned wishes_unmet(const struct offer_query *query, const struct offer *offer)
+{
+    unsigned unmet = gpu_wishes_unmet(query, offer) |
+                     amount_unmet(query->cpus, offer->vcpus, UNMET_CPUS) |
+                     amount_unmet(query->memory_gb, offer->memory_gib, UNMET_MEMORY);
+    if (query->instance_type && strcasecmp(query->instance_type, offer->type) != 0)
+        unmet |= UNMET_TYPE;
+    if (offer->gpu_memory_gib < query->vram_gb)
+        unmet |= UNMET_VRAM;
+    if (!query->arm_agent && streq(offer->arch, "aarch64"))
+        unmet |= UNMET_ARCH;
+    if (query->max_usd_per_hour > 0 && offer->usd_per_hour > query->max_usd_per_hour)
+        unmet |= UNMET_PRICE;
+    return unmet;
+}

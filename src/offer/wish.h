@@ -1,0 +1,19 @@
+/* Which wishes of a query a machine fails. Pure. */
+#pragma once
+
+#include "offer/offer.h"
+
+enum wish_bit {
+    UNMET_TYPE = 1 << 0,
+    UNMET_MODEL = 1 << 1, /* the GPU's name; or that there is a GPU, or is none */
+    UNMET_COUNT = 1 << 2,
+    UNMET_VRAM = 1 << 3,
+    UNMET_CPUS = 1 << 4, /* too few */
+    UNMET_MEMORY = 1 << 5,
+    UNMET_EXACT = 1 << 6, /* more cores or memory than were asked for exactly */
+    UNMET_ARCH = 1 << 7,
+    UNMET_PRICE = 1 << 8,
+};
+
+/* Of enum wish_bit; 0 if the offer suits. Its place is not judged. */
+unsigned wishes_unmet(const struct offer_query *query, const struct offer *offer);

@@ -1,0 +1,209 @@
+#include "target/aws_checkup.h"
+
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "cloud/s3.h"
+#include "target/aws_stack.h"
+
+#define POLICY_FIX "have this policy attached to your login: gpurig cloud init aws --policy"
+#define IMAGE_PARAMETER \
+    "/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
+
+struct aws_finding *aws_found(struct aws_findings *out, const char *id, enum check_result result,
+                              const char *format, ...)
+{
+    struct buf summary = {0};
+    va_list args;
+    va_start(args, format);
+    buf_addv(&summary, format, args);
+    va_end(args);
+    return VEC_PUSH(out, (struct aws_finding){id, result, buf_take(&summary)});
+}
+
+void aws_found_failure(struct aws_findings *out, const char *id, enum check_result result,
+                       struct error *err)
+{
+    AUTO(freep) char *text = error_text(err);
+    struct aws_finding *finding = aws_found(out, id, result, "%s", text);
+    if (error_is(err, ERR_DENIED) && !streq(id, "login"))
+        strv_add(&finding->fix, POLICY_FIX);
+    else if (error_find_hint(err))
+        strv_add(&finding->fix, error_find_hint(err));
+    error_free(err);
+}
+
+void aws_findings_release(struct aws_findings *findings)
+{
+    VEC_EACH (finding, findings) {
+        free(finding->summary);
+        strv_release(&finding->fix);
+    }
+    free(findings->items);
+    *findings = (struct aws_findings){0};
+}
+
+char *aws_checkup_command(const struct aws_checkup *checkup, const char *const words[])
+{
+    AUTO(strv_release) struct strv argv = {0};
+    strv_add(&argv, "aws");
+    strv_add_all(&argv, words);
+    strv_add_all(&argv, WORDS("--region", checkup->region));
+    if (checkup->profile)
+        strv_add_all(&argv, WORDS("--profile", checkup->profile));
+    return shell_line(strv_argv(&argv));
+}
+
+static bool check_login(const struct aws_checkup *checkup, struct aws_findings *out)
+{
+    AUTO(json_freep) json_t *reply = NULL;
+    struct error *err =
+        aws_ask(checkup->aws, AWS_STS, checkup->region, "GetCallerIdentity", NULL, &reply);
+    const char *arn = json_get_text(reply, "Arn");
+    if (err)
+        aws_found_failure(out, "login", CHECK_ERROR, err);
+    else
+        aws_found(out, "login", CHECK_OK, "%s", arn ? arn : "valid");
+    return reply != NULL;
+}
+
+/* Leaves `account` empty if there is no usable stack. */
+static void check_stack(const struct aws_checkup *checkup, struct aws_account *account,
+                        struct aws_findings *out)
+{
+    AUTO(aws_stack_release) struct aws_stack stack = {0};
+    struct error *err = aws_account_search(
+        checkup->aws, checkup->profile, &(struct aws_setup){.stack = checkup->stack}, NULL, &stack);
+    if (!err)
+        err = aws_account_of_stack(&stack, checkup->profile, account);
+    if (err)
+        aws_found_failure(out, "stack", CHECK_ERROR, err);
+    else
+        aws_found(out, "stack", CHECK_OK, "'%s' in %s", account->stack, account->region);
+}
+
+/* S3 and SSM have no dry run, so something small is written under this name and deleted again. */
+static char *probe_name(void)
+{
+    return xasprintf("check/%lld-%d", (long long)clock_wall_ms(), (int)getpid());
+}
+
+static struct error *try_bucket(struct aws *aws, const struct aws_account *account)
+{
+    struct s3_bucket bucket = s3_bucket(aws, account->bucket, account->region);
+    AUTO(freep) char *key = probe_name();
+    AUTO(s3_listing_release) struct s3_listing listing = {0};
+    AUTO(buf_release) struct buf text = {0};
+    TRY(s3_list(&bucket, &(struct s3_query){.prefix = "check/", .most = 1}, &listing));
+    TRY(s3_put(&bucket, key, "ok", 2, "", NULL));
+    struct error *err = s3_get(&bucket, key, 0, 2, &text, NULL);
+    return error_first(err, s3_delete(&bucket, key));
+}
+
+static struct error *try_secrets(struct aws *aws, const struct aws_account *account)
+{
+    AUTO(freep) char *probe = probe_name(), *name = xasprintf("/gpurig/%s", probe);
+    TRY(aws_ask(aws, AWS_SSM, account->region, "PutParameter",
+                json_pack("{s:s, s:s, s:s, s:b}", "Name", name, "Value", "ok", "Type",
+                          "SecureString", "Overwrite", true),
+                NULL));
+    return error_ignore(aws_ask(aws, AWS_SSM, account->region, "DeleteParameter",
+                                json_pack("{s:s}", "Name", name), NULL),
+                        ERR_NOT_FOUND);
+}
+
+/* Takes `params` over. */
+static struct error *dry_run(const struct aws_checkup *checkup, const char *operation,
+                             json_t *params)
+{
+    json_set_bool(params, "DryRun", true);
+    AUTO(aws_call_release) struct aws_call call = {AWS_EC2, checkup->region, operation, params};
+    call.err = aws_call(checkup->aws, &call);
+    return streq(call.code, "DryRunOperation") ? NULL : TAKE(call.err);
+}
+
+static json_t *tagging(const char *kind, const struct aws_account *account)
+{
+    return json_pack("{s:s, s:[{s:s, s:s}]}", "ResourceType", kind, "Tags", "Key", "gpurig:store",
+                     "Value", account->bucket);
+}
+
+static struct error *try_launch(const struct aws_checkup *checkup,
+                                const struct aws_account *account, const char *subnet)
+{
+    const char *const *looks =
+        WORDS("DescribeInstances", "DescribeSecurityGroups", "DescribeVolumes");
+    for (size_t i = 0; looks[i]; i++)
+        TRY(dry_run(checkup, looks[i], json_object()));
+
+    AUTO(json_freep) json_t *reply = NULL;
+    TRY(aws_ask(checkup->aws, AWS_SSM, checkup->region, "GetParameter",
+                json_pack("{s:s}", "Name", IMAGE_PARAMETER), &reply));
+    const char *image = json_get_text(json_object_get(reply, "Parameter"), "Value");
+    /* Rights do not depend on the type, and this one is sold nearly everywhere. */
+    json_t *launch =
+        json_pack("{s:s, s:i, s:i, s:{s:s}, s:{s:s}, s:[o, o]}", "InstanceType", "m5.large",
+                  "MinCount", 1, "MaxCount", 1, "IamInstanceProfile", "Name",
+                  account->instance_profile, "MetadataOptions", "HttpTokens", "required",
+                  "TagSpecifications", tagging("instance", account), tagging("volume", account));
+    json_set_text(launch, "ImageId", image ? image : "");
+    json_set_text(launch, "SubnetId", subnet);
+    return dry_run(checkup, "RunInstances", launch);
+}
+
+static struct error *try_prices(const struct aws_checkup *checkup)
+{
+    TRY(dry_run(checkup, "DescribeSpotPriceHistory", json_object()));
+    TRY(dry_run(checkup, "DescribeInstanceTypeOfferings", json_object()));
+    return aws_ask(checkup->aws, AWS_PRICING, checkup->region, "GetProducts",
+                   json_pack("{s:s, s:i}", "ServiceCode", "AmazonEC2", "MaxResults", 1), NULL);
+}
+
+static struct error *try_spot_role(const struct aws_checkup *checkup)
+{
+    struct error *err = aws_ask(checkup->aws, AWS_IAM, checkup->region, "GetRole",
+                                json_pack("{s:s}", "RoleName", "AWSServiceRoleForEC2Spot"), NULL);
+    if (!error_is(err, ERR_NOT_FOUND))
+        return err;
+    error_free(err);
+    AUTO(freep)
+    char *command = aws_checkup_command(checkup, WORDS("iam", "create-service-linked-role",
+                                                       "--aws-service-name", "spot.amazonaws.com"));
+    return error_hint(error_new(ERR_NOT_FOUND, "the role that AWS needs for spot is missing"), "%s",
+                      command);
+}
+
+static void report(struct aws_findings *out, const char *id, enum check_result if_failed,
+                   struct error *err, const char *if_fine)
+{
+    if (err)
+        aws_found_failure(out, id, if_failed, err);
+    else
+        aws_found(out, id, CHECK_OK, "%s", if_fine);
+}
+
+void aws_checkup_run(const struct aws_checkup *given, struct aws_findings *out)
+{
+    struct aws_checkup checkup = *given;
+    checkup.region = aws_setup_region(checkup.aws, &(struct aws_setup){.region = given->region});
+    if (!check_login(&checkup, out))
+        return;
+
+    AUTO(aws_account_release) struct aws_account account = {0};
+    check_stack(&checkup, &account, out);
+    if (account.bucket) {
+        checkup.region = given->region ? given->region : account.region;
+        report(out, "bucket", CHECK_ERROR, try_bucket(checkup.aws, &account),
+               "can be listed, written and read");
+        report(out, "secrets", CHECK_ERROR, try_secrets(checkup.aws, &account),
+               "can be handed over");
+    }
+    AUTO(freep) char *subnet = aws_check_network(&checkup, out);
+    if (account.bucket && subnet)
+        report(out, "launch", CHECK_ERROR, try_launch(&checkup, &account, subnet),
+               "allowed, by a dry run");
+    report(out, "prices", CHECK_WARNING, try_prices(&checkup), "can be read live");
+    report(out, "spot-role", CHECK_WARNING, try_spot_role(&checkup), "exists");
+    aws_check_quotas(&checkup, out);
+}
