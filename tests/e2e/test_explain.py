@@ -135,3 +135,19 @@ def test_only_a_log_from_this_machine_is_judged_by_it(gpurig):
     assert consulted(frame.format(venv))
     assert not consulted(frame.format("/home/elsewhere/env"))
     assert not consulted(frame.format(venv) + "GPU 0: GRID K520 (UUID: GPU-1)\n")
+
+
+@pytest.mark.parametrize(
+    ("case", "library", "cause"),
+    [
+        ("tf13-wants-cudnn6-has-51", "libcudnn.so.6", "soname-version-mismatch"),
+        ("tf13-cuda8-off-the-path", "libcusolver.so.8.0", "library-not-on-loader-path"),
+    ],
+)
+def test_the_machine_tells_why_a_library_is_missing(gpurig, tmp_path, case, library, cause):
+    machine = machines.broken(case)
+    machine.write(tmp_path / "root")
+    log = f"ImportError: {library}: cannot open shared object file: No such file or directory\n"
+    args = ["--root", tmp_path / "root", *machine.args]
+    result = gpurig.json("explain", *args, input=log, env=machine.env, check=1)
+    assert [(each["id"], each["certainty"]) for each in result["causes"]] == [(cause, "confirmed")]
