@@ -199,6 +199,7 @@ theano-sudo-loses-nvcc:
       into: /usr/lib/python2.7/dist-packages
       files: {theano/__init__.py: ""}
   fault: {env: {PATH: "/usr/sbin:/usr/bin", SUDO_USER: user}}
+  repair: {append: {/home/user/.theanorc: "[cuda]\nroot = /usr/local/cuda\n"}}
   finds: nvcc-not-on-path
   says: [without sudo, export PATH=/usr/local/cuda-7.0/bin]
 

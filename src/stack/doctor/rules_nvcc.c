@@ -2,8 +2,27 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "known/cuda.h"
+#include "known/version.h"
 #include "stack/doctor/chain.h"
 #include "stack/doctor/remedy.h"
+#include "stack/probe/python.h"
+
+/* Its old back end, device=gpu, compiles with nvcc; the new one, device=cuda, with NVRTC. */
+static bool theano_runs_nvcc(const struct facts *facts)
+{
+    const struct framework_facts *theano = python_framework(facts->python, "theano");
+    if (!theano)
+        return false;
+    return theano->theano_device ? starts_with(theano->theano_device, "gpu")
+                                 : !version_at_least(theano->version, "1.0");
+}
+
+static bool theano_finds_toolkit(const struct facts *facts)
+{
+    const char *flags = facts_env(facts, "THEANO_FLAGS");
+    return facts->theano_root || facts_env(facts, "CUDA_ROOT") ||
+           (flags && strstr(flags, "cuda.root"));
+}
 
 static bool allows_any_gcc(const struct facts *facts)
 {
@@ -31,7 +50,7 @@ static void gcc_too_new(const struct facts *facts, struct findings *out)
 
     /* Ready-built frameworks need nvcc only for extensions. */
     bool matters =
-        facts->has_gpu != TRI_NO && (has_framework(facts, "theano") || !has_framework(facts, NULL));
+        facts->has_gpu != TRI_NO && (theano_runs_nvcc(facts) || !has_framework(facts, NULL));
     struct finding *finding =
         found(out, matters ? SEVERITY_ERROR : SEVERITY_WARNING,
               "nvcc cannot compile, because gcc %d is too new for it", gcc->major);
@@ -63,7 +82,7 @@ static void nvcc_not_on_path(const struct facts *facts, struct findings *out)
     if (!toolkit || facts->nvcc_on_path || facts->has_gpu == TRI_NO)
         return;
     struct finding *finding =
-        has_framework(facts, "theano")
+        theano_runs_nvcc(facts) && !theano_finds_toolkit(facts)
             ? found(out, SEVERITY_ERROR, "Theano cannot find nvcc, and so falls back on the CPU")
             : found(out, SEVERITY_INFO, "nvcc is installed, but not on PATH");
     evidence(finding, "%s exists, and PATH is %s", toolkit->nvcc,

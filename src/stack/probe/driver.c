@@ -1,6 +1,7 @@
 /* The driver's two halves: the module that is loaded, and the libraries that programs get. */
 #include "base/file.h"
 #include "known/version.h"
+#include "stack/probe/loader.h"
 #include "stack/probe/probes.h"
 
 /* libcuda.so.1.1 of WSL and Jetson does not name a driver version. */
@@ -101,21 +102,22 @@ static struct driver_library first_copy(struct facts *facts, const struct strv *
     return (struct driver_library){0};
 }
 
-static struct driver_library find_library(struct facts *facts, const char *soname)
+/* What the loader would take; or, if that is not the driver's, what it should have taken. */
+static struct driver_library find_library(struct facts *facts, const struct loader *loader,
+                                          const char *soname)
 {
-    AUTO(strv_release) struct strv dirs = {0}, candidates = {0};
-    const char *library_path = facts_env(facts, "LD_LIBRARY_PATH");
-    strv_split(&dirs, library_path ? library_path : "", ":;");
-    VEC_EACH (dir, &dirs)
-        strv_add_owned(&candidates, path_join(*dir, soname));
+    AUTO(strv_release) struct strv candidates = {0};
+    AUTO(candidate_release) struct candidate winner = {0};
+    if (loader_search(loader, NULL, soname, &winner))
+        strv_add(&candidates, winner.path);
     for (size_t i = 0; i < ARRAY_LEN(system_dirs); i++)
         strv_add_owned(&candidates, path_join(system_dirs[i], soname));
     /* WSL writes its entry into the cache as it starts, so a disk at rest may have none. */
-    if (facts->os.wsl)
+    if (facts->os.wsl && (winner.path || !loader->host->has_cache))
         strv_add_owned(&candidates, path_join("/usr/lib/wsl/lib", soname));
+
     struct driver_library library = first_copy(facts, &candidates);
-    for (size_t i = 0; i < dirs.len; i++)
-        library.by_variable |= streq(library.path, candidates.items[i]);
+    library.by_variable = winner.via == VIA_LIBRARY_PATH && streq(library.path, winner.path);
     return library;
 }
 
@@ -136,8 +138,12 @@ void probe_driver(struct facts *facts)
     struct driver_facts *driver = &facts->driver;
     read_loaded_modules(facts);
 
-    driver->libcuda = find_library(facts, "libcuda.so.1");
-    driver->nvml = find_library(facts, "libnvidia-ml.so.1");
+    AUTO(loader_host_release) struct loader_host host = {0};
+    loader_host_read(facts, &host);
+    AUTO(loader_release) struct loader loader = {.host = &host};
+    loader_start(&loader, NULL);
+    driver->libcuda = find_library(facts, &loader, "libcuda.so.1");
+    driver->nvml = find_library(facts, &loader, "libnvidia-ml.so.1");
     if (driver->libcuda.real_path)
         strv_add(&driver->libcuda_copies, driver->libcuda.real_path);
     for (size_t i = 0; i < ARRAY_LEN(system_dirs); i++)

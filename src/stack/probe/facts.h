@@ -181,6 +181,7 @@ struct facts {
     } toolkits;
     const char *system_cudnn, *system_nccl; /* versions of those in the system's own folders */
     const char *nvcc_on_path;
+    const char *theano_root;      /* the toolkit that .theanorc names */
     struct compiler cc, nvcc_gcc; /* those that DKMS and nvcc would run */
 
     struct {

@@ -114,6 +114,9 @@ void probe_settings(struct facts *facts)
         read_lines(facts, path, 16 * SCRIPT_BYTES, read_shell_line);
     }
 
+    const char *theanorc = facts_read(facts, facts->home, ".theanorc");
+    facts->theano_root = facts_field(facts, theanorc ? strstr(theanorc, "[cuda]") : NULL, "root");
+
     AUTO(strv_release) struct strv scripts = {0};
     if (facts->gpus.len)
         root_glob_in(&facts->root, facts->cwd, "*.py", &scripts);
