@@ -134,7 +134,7 @@ static void choose_rows(const struct wishes *wishes, const struct offers *offers
 static void add_row(struct table *table, const struct offer *offer)
 {
     if (offer->gpus) {
-        table_add(table, PLAIN, "%2dx %s", offer->gpus, offer->gpu);
+        table_add(table, PLAIN, "%dx %s", offer->gpus, offer->gpu);
         table_add(table, PLAIN, "%3d GB", offer->gpu_memory_gib);
     } else {
         table_add(table, DIM, "none");

@@ -1,6 +1,7 @@
 sources += files(
   'call.c',
   'cmd_agent.c',
+  'cmd_cloud.c',
   'cmd_doctor.c',
   'cmd_explain.c',
   'cmd_init.c',

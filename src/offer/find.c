@@ -79,6 +79,9 @@ static bool keep(const struct offer_query *query, const struct offers *offers, u
 
 static struct error *explain_nothing(const struct offer_query *query, const struct offers *near)
 {
+    /* AWS was asked about a region that the tables lack, in case it is new. It was not. */
+    if (!near->len)
+        TRY(place_check(query, false));
     struct offer_query everywhere = {.all_regions = true, .spot = query->spot};
     AUTO(offers_release) struct offers far = {0};
     TRY(gather(&everywhere, NULL, NULL, &far));

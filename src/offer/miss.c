@@ -48,12 +48,18 @@ struct error *miss_retired(const struct offer_query *query)
     return NULL;
 }
 
+static bool suits_but_for(const struct offer_query *query, const struct offer *offer,
+                          unsigned relaxed)
+{
+    return !(wishes_unmet(query, offer) & ~(relaxed | UNMET_EXACT));
+}
+
 /* The cheapest that fails no wishes but these. */
 static const struct offer *first_within(const struct offer_query *query,
                                         const struct offers *offers, unsigned relaxed)
 {
     VEC_EACH (offer, offers)
-        if (!(wishes_unmet(query, offer) & ~(relaxed | UNMET_EXACT)))
+        if (suits_but_for(query, offer, relaxed))
             return offer;
     return NULL;
 }
@@ -66,7 +72,7 @@ static double most_of(const struct offer_query *query, const struct offers *offe
         double has = wish == UNMET_VRAM   ? offer->gpu_memory_gib
                      : wish == UNMET_CPUS ? offer->vcpus
                                           : offer->memory_gib;
-        if (!(wishes_unmet(query, offer) & ~(wish | UNMET_EXACT)))
+        if (suits_but_for(query, offer, wish))
             most = LARGER(most, has);
     }
     return most;
@@ -77,9 +83,8 @@ static char *other_counts(const struct offer_query *query, const struct offers *
     AUTO(strv_release) struct strv choices = {0};
     VEC_EACH (offer, offers) {
         AUTO(freep) char *choice = xasprintf("%s:%d", offer->gpu, offer->gpus);
-        bool otherwise_fine =
-            !(wishes_unmet(query, offer) & ~(unsigned)(UNMET_COUNT | UNMET_EXACT));
-        if (otherwise_fine && choices.len < 4 && !strv_has(&choices, choice))
+        if (suits_but_for(query, offer, UNMET_COUNT) && choices.len < 4 &&
+            !strv_has(&choices, choice))
             strv_add(&choices, choice);
     }
     AUTO(freep) char *list = strv_join(&choices, " or ");
@@ -115,6 +120,26 @@ static char *advice_on(const struct offer_query *query, const struct offers *off
     }
 }
 
+/* The cheapest that suits where we did not look; on the same cloud, if it has one. */
+static const struct offer *first_elsewhere(const struct offer_query *query,
+                                           const struct offers *far)
+{
+    AUTO(strv_release) struct strv searched = {0};
+    if (!*query->zone) {
+        place_regions(query, "aws", &searched);
+        place_regions(query, "gcp", &searched);
+    }
+    const struct offer *other_cloud = NULL;
+    VEC_EACH (offer, far) {
+        if (!suits_but_for(query, offer, 0) || strv_has(&searched, offer->region))
+            continue;
+        if (place_allows_cloud(query, offer->cloud))
+            return offer;
+        other_cloud = other_cloud ? other_cloud : offer;
+    }
+    return other_cloud;
+}
+
 static char *advice(const struct offer_query *query, const struct offers *near,
                     const struct offers *far)
 {
@@ -126,8 +151,8 @@ static char *advice(const struct offer_query *query, const struct offers *near,
         if (way)
             strv_add_owned(&ways, way);
     }
-    const struct offer *elsewhere = first_within(query, far, 0);
-    if (elsewhere && !streq(elsewhere->region, query->region))
+    const struct offer *elsewhere = first_elsewhere(query, far);
+    if (elsewhere)
         strv_addf(&ways, "look elsewhere: --on %s/%s", elsewhere->cloud, elsewhere->region);
     if (ways.len)
         return strv_join(&ways, "\nor ");
@@ -176,7 +201,8 @@ static struct error *unknown_model(const char *name, const struct offers *near,
     struct known_gpu known;
     bool exists = known_gpu_by_name(name, &known);
     const struct offer *stand_in = exists ? stand_in_for(&known, near) : NULL;
-    struct error *err = error_new(ERR_NOT_FOUND, "no GPU called '%s' is for rent", name);
+    struct error *err =
+        error_new(ERR_NOT_FOUND, "no GPU called '%s' is known to be for rent", name);
     if (stand_in)
         return error_hint(err, "the cheapest that is as new and as large is --gpu %s:%d",
                           stand_in->gpu, stand_in->gpus);
@@ -205,13 +231,10 @@ static struct error *unknown_type(const char *type, const struct offers *near,
 
 static char *places_searched(const struct offer_query *query)
 {
-    if (*query->zone || query->all_regions)
-        return xstrdup(*query->zone ? query->zone : *query->region ? query->region : "any region");
-    AUTO(strv_release) struct strv aws = {0}, gcp = {0};
-    place_regions(query, "aws", &aws);
-    place_regions(query, "gcp", &gcp);
-    strv_add_all(&aws, strv_argv(&gcp));
-    return strv_join(&aws, ", ");
+    if (*query->region)
+        return xstrdup(*query->zone ? query->zone : query->region);
+    return xasprintf("%s%s%s", query->all_regions ? "any region" : "the usual regions",
+                     *query->cloud ? " of " : "", query->cloud);
 }
 
 struct error *miss_explain(const struct offer_query *query, const struct offers *near,
@@ -226,7 +249,8 @@ struct error *miss_explain(const struct offer_query *query, const struct offers 
             TRY(unknown_type(query->instance_type, near, far));
     }
     AUTO(freep) char *places = places_searched(query), *ways = advice(query, near, far);
-    return error_hint(error_new(ERR_NOT_FOUND, "no %smachine in %s has all that was asked for",
+    return error_hint(error_new(ERR_NOT_FOUND,
+                                "no known %smachine in %s has all that was asked for",
                                 query->spot ? "spot " : "", places),
                       "%s", ways);
 }

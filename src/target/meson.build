@@ -2,6 +2,7 @@ sources += files(
   'agent_file.c',
   'aws_account.c',
   'aws_account_file.c',
+  'aws_account_remove.c',
   'aws_checkup.c',
   'aws_checkup_network.c',
   'aws_checkup_quota.c',
