@@ -1,6 +1,7 @@
 """The test cloud's front, judged with boto3: what it refuses, and what it adds to moto."""
 
 import json
+import signal
 import time
 from datetime import datetime, timezone
 
@@ -19,6 +20,10 @@ def cloud(cloud):
 
 def person(cloud, service, region="us-east-1"):
     return cloud.client(service, region, cloud.keys)
+
+
+def only(name, value):
+    return [{"Name": name, "Values": [value]}]
 
 
 def instances(ec2, **params):
@@ -116,7 +121,7 @@ def test_a_token_gives_one_machine_in_each_zone(cloud):
     cloud.faults.lose_reply("ec2:RunInstances")
     with pytest.raises(ConnectionClosedError):
         launch(cloud, ec2, ClientToken="t")
-    [found] = instances(ec2, Filters=[{"Name": "client-token", "Values": ["t"]}])
+    [found] = instances(ec2, Filters=only("client-token", "t"))
     assert launch(cloud, ec2, ClientToken="t").id == found["InstanceId"]
     changed = refused(launch, cloud, ec2, ClientToken="t", InstanceType="g5.xlarge")
     assert changed == "IdempotentParameterMismatch"
@@ -192,10 +197,10 @@ def test_prices_and_offerings(cloud):
     prices = sorted((each["AvailabilityZone"], float(each["SpotPrice"])) for each in history)
     assert prices == [("us-east-1a", 0.1999), ("us-east-1b", 0.1841), ("us-east-1c", 0.1)]
 
-    only = [{"Name": "instance-type", "Values": ["g5.12x*"]}]
-    [described] = ec2.describe_instance_types(Filters=only)["InstanceTypes"]
+    large = only("instance-type", "g5.12x*")
+    [described] = ec2.describe_instance_types(Filters=large)["InstanceTypes"]
     assert described["GpuInfo"]["Gpus"][0]["Count"] == 4
-    sold = ec2.describe_instance_type_offerings(LocationType="availability-zone", Filters=only)
+    sold = ec2.describe_instance_type_offerings(LocationType="availability-zone", Filters=large)
     assert len(sold["InstanceTypeOfferings"]) == 3
     assert len(ec2.describe_instance_types()["InstanceTypes"]) > 20
 
@@ -222,6 +227,44 @@ def test_faults_and_hooks_meet_only_the_calls_that_they_name(cloud):
     assert "Kernel panic" in launch(cloud).wait_for("running").console()
     cloud.faults.deny("ec2:RunInstances")
     assert refused(launch, cloud, person(cloud, "ec2")) == "UnauthorizedOperation"
+
+
+@pytest.mark.parametrize("after", [False, True])
+def test_a_client_is_killed_at_a_chosen_call(cloud, network, after):
+    s3 = person(cloud, "s3")
+    s3.create_bucket(Bucket="box")
+    puts = [s3.generate_presigned_url("put_object", {"Bucket": "box", "Key": k}) for k in "abc"]
+    cloud.kill_client(skip=1, after=after)
+    network.run("curl", "-sf", "-XPUT", "-dx", *puts, check=-signal.SIGKILL)
+    assert [each.key for each in cloud.buckets.stored] == ["a", "b"][: 1 + after]
+
+
+def test_a_full_launch_request_is_described_as_it_was_made(cloud):
+    ec2, tags = person(cloud, "ec2"), [{"Key": "gpurig:job", "Value": "j"}]
+    [subnet] = ec2.describe_subnets(Filters=only("availability-zone", "us-east-1b"))["Subnets"]
+    group = ec2.create_security_group(GroupName="job", Description="job")["GroupId"]
+    disk = {"VolumeSize": 99, "VolumeType": "gp3", "Encrypted": True, "DeleteOnTermination": False}
+    card = {"DeviceIndex": 0, "SubnetId": subnet["SubnetId"], "Groups": [group]}
+    kinds = ("instance", "volume", "network-interface", "spot-instances-request")
+    machine = launch(
+        cloud,
+        ec2,
+        BlockDeviceMappings=[{"DeviceName": "/dev/sda1", "Ebs": disk}],
+        MetadataOptions={"HttpTokens": "required"},
+        NetworkInterfaces=[card | {"AssociatePublicIpAddress": False}],
+        TagSpecifications=[{"ResourceType": kind, "Tags": tags} for kind in kinds],
+    ).wait_for("running")
+    [seen] = instances(ec2, Filters=only("tag:gpurig:job", "j"))
+    assert [each["GroupId"] for each in seen["SecurityGroups"]] == [group]
+    assert (seen["InstanceLifecycle"], seen.get("PublicIpAddress")) == ("spot", None)
+    assert refused(ec2.delete_security_group, GroupId=group) == "DependencyViolation"
+
+    cloud.preempt(machine)
+    machine.wait_for("terminated")
+    ec2.delete_security_group(GroupId=group)
+    [volume] = ec2.describe_volumes(Filters=only("tag-key", "gpurig:job"))["Volumes"]
+    assert (volume["Size"], volume["Encrypted"], volume["State"]) == (99, True, "available")
+    assert cloud.leftovers() == [volume["VolumeId"]]
 
 
 def test_a_launch_needs_every_statement_of_the_least_policy(cloud):

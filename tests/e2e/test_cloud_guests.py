@@ -73,7 +73,11 @@ def test_a_machine_runs_its_user_data_and_is_preempted(cloud, network):
 
 def test_powering_off_stops_or_terminates_as_the_launch_said(cloud):
     ec2 = cloud.client("ec2")
-    options = {"spot": False, "UserData": "#!/bin/sh\ntouch /srv/ran; systemctl poweroff\n"}
+    options = {
+        "spot": False,
+        "UserData": "#!/bin/sh\ntouch /srv/ran /srv/warm/$(hostname); systemctl poweroff\n",
+    }
+    cloud.hosting.keep_warm("/srv/warm")
     gone = launch(cloud, InstanceInitiatedShutdownBehavior="terminate", **options)
     kept = launch(cloud, **options)
     assert gone.wait_for("terminated", 120).reason == "Client.InstanceInitiatedShutdown"
@@ -82,6 +86,8 @@ def test_powering_off_stops_or_terminates_as_the_launch_said(cloud):
 
     ec2.start_instances(InstanceIds=[kept.id])
     assert kept.wait_for("running").guest.run("ls /srv/ran").stdout == "/srv/ran\n"
+    kept.guest.reboot()
+    assert kept.guest.run("ls /srv/warm").stdout == "guest1\nguest2\n"
     ec2.terminate_instances(InstanceIds=[kept.id])
     assert kept.state == "shutting-down"
     wait_until(lambda: not cloud.leftovers(), 120)

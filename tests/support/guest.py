@@ -37,6 +37,7 @@ class Guest:
     other_user = image.OTHER_USER
     home = f"/home/{user}"
     system = staticmethod(image.guest_image)
+    disk_in_memory = False
 
     def __init__(self, network: Network, base: Path) -> None:
         lower = self.system()
@@ -52,9 +53,11 @@ class Guest:
         self._space = Namespaces("net", "mount", cleanup=self._cleanup_script())
         self._space.script(f"""
             cd {shlex.quote(str(self._dir))}
-            mkdir root upper work {shlex.join(self._cgroups)}
+            mkdir root disk {shlex.join(self._cgroups)}
+            {"mount -t tmpfs tmpfs disk" if self.disk_in_memory else ""}
+            mkdir disk/upper disk/work
             ln -s {shlex.quote(str(lower))} lower
-            mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work overlay root
+            mount -t overlay -o lowerdir=lower,upperdir=disk/upper,workdir=disk/work overlay root
             mount --make-shared root
             mount -t tmpfs tmpfs /run
         """)
@@ -71,7 +74,7 @@ class Guest:
             echo 1 >{self._cgroups[0]}/cgroup.kill
             while grep -q 'populated 1' {self._cgroups[0]}/cgroup.events; do sleep 0.05; done
             find {shlex.join(self._cgroups)} -depth -type d -delete
-            rm -rf {shlex.quote(str(self._dir))}/upper
+            rm -rf {shlex.quote(str(self._dir))}/disk/upper
         """
 
     def _set_up_ssh(self) -> None:

@@ -1,6 +1,8 @@
 """One AWS account, as a test or a script sees it."""
 
 import contextlib
+import os
+import signal
 import threading
 import time
 from collections.abc import Iterator
@@ -12,8 +14,8 @@ from botocore.httpsession import URLLib3Session
 
 from support.cloud import backend, meter
 from support.cloud.buckets import Buckets
-from support.cloud.calls import ACCOUNT, Call
-from support.cloud.faults import Faults
+from support.cloud.calls import ACCOUNT, Call, HangUp
+from support.cloud.faults import Fault, Faults
 from support.cloud.fleet import Fleet
 from support.cloud.front import Front
 from support.cloud.hosting import Hosting
@@ -144,6 +146,18 @@ class Cloud:
             machine.end(PREEMPTED, cut=True)
         else:
             machine.interrupt_at = time.time() + notice_seconds
+
+    def kill_client(self, action: str = "*", *, skip: int = 0, after: bool = False) -> Fault:
+        """Kills the client at its next such call but `skip`, before that takes effect or after."""
+
+        def kill(call: Call) -> None:
+            for pid in self._client.pids():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            raise HangUp
+
+        hook = self.faults.after if after else self.faults.before
+        return hook(kill, action, caller="client", skip=skip, times=1)
 
     def bill(self, job: str | None = None) -> meter.Bill:
         """What one job, or the whole account, has cost so far."""

@@ -16,7 +16,8 @@ Hook = Callable[[Call], Any]
 class Fault:
     """A hook that acts on the calls that match, until it is used up or cleared.
 
-    `action` may hold wildcards, and `when` narrows it further. `times` and `seconds` limit it.
+    `action` may hold wildcards, and `when` narrows it further. The first `skip` matches
+    pass. `times` and `seconds` limit it.
     """
 
     def __init__(
@@ -26,10 +27,11 @@ class Fault:
         *,
         caller: str | None = None,
         when: Hook = lambda call: True,
+        skip: int = 0,
         times: float = math.inf,
         seconds: float = math.inf,
     ) -> None:
-        self.hits = 0
+        self.hits, self._skip = 0, skip
         self._act, self._times, self._until = act, times, time.monotonic() + seconds
         self._matches = lambda call: (
             like(call.action, action) and caller in (None, call.caller) and when(call)
@@ -44,6 +46,9 @@ class Fault:
             if self.hits >= self._times or time.monotonic() > self._until:
                 return
             if not self._matches(call):
+                return
+            self._skip -= 1
+            if self._skip >= 0:
                 return
             self.hits += 1
         self._act(call)

@@ -126,10 +126,11 @@ class Fleet:
             machine.end(BY_ERROR)
         if guest := machine.guest:
             machine.last_console, machine.guest = guest.console(), None
-            guest.close()
         with self._lock:
             backend.ask("ec2", machine.region, "TerminateInstances", InstanceIds=[machine.id])
             machine.state, machine.gone = "terminated", time.time()
+        if guest:
+            guest.close()
 
     def _visible(self, region: str) -> dict[str, Machine]:
         return {

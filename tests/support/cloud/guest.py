@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -33,6 +34,7 @@ class CloudGuest(Guest):
     user = "ubuntu"
     home = "/home/ubuntu"
     system = staticmethod(cloud_image)
+    disk_in_memory = True  # each machine installs its packages afresh, and is soon thrown away
 
     def _set_up_ssh(self) -> None:
         lent = "AuthorizedKeysFile .ssh/authorized_keys /etc/ssh/lent/%u\n"
@@ -74,6 +76,16 @@ class CloudGuest(Guest):
         """Changes what nvidia-smi says, as nvidia_smi.describe() does."""
         nvidia_smi.describe(self.path("/usr/bin"), gpus, **options)
 
+    def share(self, folder: Path, inside: str) -> None:
+        """Mounts a folder of the test's, before boot. A new one gets the owner of its place."""
+        place = self.path(inside)
+        self._make_folder(place)
+        if not folder.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            os.chown(folder, place.stat().st_uid, place.stat().st_gid)
+        mountpoint = self._root / place.relative_to(self.path("/"))
+        self._space.script(shlex.join(["mount", "--bind", str(folder), str(mountpoint)]))
+
     def open_ssh_to(self, sources: list[str]) -> None:
         """Drops what sshd sends to anyone else. Routing rules need no firewall program."""
         from_sshd = "ipproto tcp sport 22"
@@ -100,14 +112,20 @@ class CloudGuest(Guest):
             return b""
 
     def wait_for_cloud_init(self, timeout: float) -> None:
-        wait_until(self.path("/var/lib/cloud/instances").exists, timeout)
-        wait_until(lambda: any(self.path("/var/lib/cloud").glob("*/*/boot-finished")), timeout)
+        instances = self.path("/var/lib/cloud/instances")
+        wait_until(lambda: any(instances.glob("*/boot-finished")), timeout)
 
     def _has_init(self) -> bool:
         if self._nspawn and not self._init_pid:
             with contextlib.suppress(AssertionError):  # it has ended meanwhile
                 self._init_pid = self._find_init()
         return bool(self._init_pid)
+
+    def reboot(self) -> None:
+        """Returns once the next boot has begun."""
+        before = self._nspawn
+        self.run("systemctl reboot", "root", check=None)
+        wait_until(lambda: self._nspawn not in (None, before), timeout=120)
 
     def has_powered_off(self) -> bool:
         """A guest that asked for a reboot is switched on again instead."""

@@ -29,6 +29,11 @@ class Hosting:
         self._cloud, self._base = cloud, base
         self._joining = threading.Lock()
 
+    def keep_warm(self, inside: str = ".cache") -> None:
+        """Shares a folder among all later machines, so that only the first installs packages."""
+        folder = self._base / f"warm-{len(self.before_boot)}"
+        self.before_boot.append(lambda machine: machine.guest.share(folder, inside))
+
     def outfit(self) -> Callable[[Machine], None]:
         """How to prepare a machine, by the settings as they are now."""
         fault = self._cloud.faults.boot

@@ -12,10 +12,9 @@ from support.system import run
 _SETTINGS = """
 datasource_list: [NoCloud]
 network: {config: disabled}
-locale: false
-apt_preserve_sources_list: true
 growpart: {mode: "off"}
 resize_rootfs: false
+cloud_config_modules: [runcmd]
 ssh_genkeytypes: [ecdsa, ed25519]
 system_info:
   default_user: {name: ubuntu, groups: [sudo], shell: /bin/bash, sudo: ["ALL=(ALL) NOPASSWD:ALL"]}
@@ -29,7 +28,9 @@ userdel --remove {USER}
 userdel --remove {OTHER_USER}
 useradd --create-home --shell /bin/bash --groups sudo ubuntu
 cat >/etc/cloud/cloud.cfg.d/99_test_cloud.cfg <<'END'{_SETTINGS}END
-systemctl mask systemd-networkd-wait-online.service networking.service cron.service
+systemctl mask systemd-networkd-wait-online.service networking.service cloud-init-local.service
+systemctl unmask timers.target
+rm -f /etc/systemd/system/timers.target.wants/*
 rm -rf /var/cache/apt /var/lib/apt/lists /usr/share/doc /usr/share/man
 rm /etc/resolv.conf /etc/hosts
 """
