@@ -179,7 +179,7 @@ def test_on_a_terminal(gpurig, guest):
         run.type("\x03")  # which ends ssh too
         run.expect("leave it running?")
         run.type("c\n")
-        run.expect("cancelled after")
+        run.expect("no files")
         assert "lost the connection" not in run.seen
     assert job.row()["state"] == "cancelled"
 
