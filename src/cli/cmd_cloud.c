@@ -53,9 +53,9 @@ static struct error *adopt(const struct request *request, struct aws_stack *stac
         if (!strv_has(&out->read_buckets, *bucket))
             strv_add(&more, *bucket);
     if (more.len) {
-        AUTO(freep) char *names = strv_join(&more, ", ");
-        term_say("change", "the stack '%s', so that every job's machine may read %s", out->stack,
-                 names);
+        AUTO(freep) char *names = strv_join(&more, ", s3://");
+        term_say("change", "the stack '%s', so that every job's machine may read s3://%s",
+                 out->stack, names);
         TRY(confirm(request->call, "Go ahead?", true));
         TRY(aws_account_let_read(request->aws, stack, &more, &term_notes));
         strv_add_all(&out->read_buckets, strv_argv(&more));
@@ -70,9 +70,10 @@ static void print_account(const struct call *call, const struct aws_account *acc
         json_print(json);
         return;
     }
-    AUTO(freep) char *others = strv_join(&account->read_buckets, ", ");
+    AUTO(freep) char *others = strv_join(&account->read_buckets, ", s3://");
     term_say("ready", "account %s, stack '%s' in %s", account->id, account->stack, account->region);
-    term_say("bucket", "%s%s%s", account->bucket, *others ? "; machines also read " : "", others);
+    term_say("bucket", "%s%s%s", account->bucket, *others ? "; machines also read s3://" : "",
+             others);
     term_say("next", "'gpurig cloud check' tests permissions, network and GPU quotas");
 }
 

@@ -173,7 +173,7 @@ struct error *aws_account_search(struct aws *aws, const char *profile,
     if (!err)
         err = aws_stack_settle(aws, &stack, notes);
     if (error_is(err, ERR_NOT_FOUND))
-        return error_hint(err, "'gpurig cloud init aws' makes it");
+        return error_hint(err, "set the account up: gpurig cloud init aws");
     TRY(err);
     *out = TAKE_STRUCT(stack);
     return NULL;
@@ -203,13 +203,14 @@ struct error *aws_account_find(struct aws *aws, const char *profile, struct aws_
 void aws_account_plan(const struct aws *aws, const struct aws_setup *setup,
                       const struct notes *notes)
 {
-    AUTO(freep) char *others = strv_join(&setup->read_buckets, ", ");
+    AUTO(freep) char *others = strv_join(&setup->read_buckets, ", s3://");
     note(notes, NOTE_INFO, "set up",
          "the CloudFormation stack '%s' in %s, which holds\n"
          "- a private, encrypted bucket for jobs and their results\n"
          "- a role with which machines use that bucket and read their secrets%s%s\n"
          "and AWS's own role for spot machines, if it is missing",
-         stack_name(setup), aws_setup_region(aws, setup), *others ? ", and read " : "", others);
+         stack_name(setup), aws_setup_region(aws, setup), *others ? ",\n  and read s3://" : "",
+         others);
     note(notes, NOTE_INFO, "cost", "only what the bucket holds; 'gpurig cloud remove' undoes it");
 }
 

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from support.cloud import sample
+from support.cloud.policy import Need
 from support.runner import ROOT
 
 READS = ("*:Describe*", "*:Get*", "*:List*", "*:Head*")
@@ -23,15 +24,10 @@ def stacks(cloud, region="us-east-1"):
     return [stack["StackName"] for stack in found if stack["StackStatus"] != "DELETE_COMPLETE"]
 
 
-def role_statements(cloud):
-    iam = cloud.client("iam")
-    [role] = [r["RoleName"] for r in iam.list_roles()["Roles"] if "MachineRole" in r["RoleName"]]
-    return [
-        statement
-        for name in iam.list_role_policies(RoleName=role)["PolicyNames"]
-        for policy in [iam.get_role_policy(RoleName=role, PolicyName=name)]
-        for statement in policy["PolicyDocument"]["Statement"]
-    ]
+def machines_may(cloud, action, resource="*"):
+    roles = [role["RoleName"] for role in cloud.client("iam").list_roles()["Roles"]]
+    [name] = [name for name in roles if "MachineRole" in name]
+    return cloud.identities.issue("machine", role=name).may(Need(action, resource), cloud.region)
 
 
 def results(report):
@@ -79,7 +75,10 @@ def test_init_shows_its_plan_and_makes_one_private_stack(gpurig, cloud):
     assert changes(cloud) == []
 
     cloud.faults.lose_reply("cloudformation:CreateStack")
-    account = gpurig.json("cloud", "init", "aws", "--yes")
+    cloud.faults.lose_reply("iam:CreateServiceLinkedRole")
+    result = gpurig("cloud", "init", "aws", "--yes", "--json")
+    assert "warning" not in result.stderr
+    account = json.loads(result.stdout)
     assert (account["account"], account["region"]) == (cloud.account, "us-east-1")
     assert stacks(cloud) == ["gpurig"]
     s3, bucket = cloud.client("s3"), {"Bucket": account["bucket"]}
@@ -87,7 +86,11 @@ def test_init_shows_its_plan_and_makes_one_private_stack(gpurig, cloud):
     assert s3.get_bucket_encryption(**bucket)["ServerSideEncryptionConfiguration"]["Rules"]
     [rule] = s3.get_bucket_lifecycle_configuration(**bucket)["Rules"]
     assert "AbortIncompleteMultipartUpload" in rule and "Expiration" not in rule
-    assert "ec2:" not in json.dumps(role_statements(cloud))
+    assert machines_may(cloud, "s3:PutObject", f"arn:aws:s3:::{account['bucket']}/jobs/a")
+    parameters = f"arn:aws:ssm:us-east-1:{cloud.account}:parameter"
+    assert machines_may(cloud, "ssm:GetParameter", f"{parameters}/gpurig/a")
+    assert not machines_may(cloud, "ssm:GetParameter", f"{parameters}/other")
+    assert not machines_may(cloud, "ec2:DescribeInstances")
 
     made = changes(cloud)
     assert gpurig.json("cloud", "init") == account
@@ -145,18 +148,19 @@ def test_a_rollback_is_explained_and_can_be_cleared(gpurig, cloud):
 
 def test_machines_read_only_the_buckets_that_were_named(gpurig, cloud):
     gpurig("cloud", "init", "--read-bucket", "s3://corpus/", "--yes")
-    assert "may read wiki" in gpurig("cloud", "init", "--read-bucket", "wiki", check=1).stderr
+    assert "read s3://wiki" in gpurig("cloud", "init", "--read-bucket", "wiki", check=1).stderr
     gpurig("cloud", "init", "--read-bucket", "wiki", "--yes")
     assert gpurig.json("cloud", "init")["read_buckets"] == ["corpus", "wiki"]
-    [reading] = [each for each in role_statements(cloud) if "Sid" not in each]
-    assert reading["Action"] == ["s3:GetObject", "s3:ListBucket"]
-    assert reading["Resource"] == [
-        f"arn:aws:s3:::{name}" for name in ("corpus", "corpus/*", "wiki", "wiki/*")
-    ]
+    for name in ("corpus", "wiki", "wiki-private"):
+        arn, named = f"arn:aws:s3:::{name}", name != "wiki-private"
+        assert machines_may(cloud, "s3:ListBucket", arn) == named
+        assert machines_may(cloud, "s3:GetObject", f"{arn}/a") == named
+        assert not machines_may(cloud, "s3:PutObject", f"{arn}/a")
 
 
 def test_check_names_each_problem_and_its_cure(gpurig, cloud):
-    assert "cloud init aws" in fixes(gpurig.json("cloud", "check", check=1))
+    bare = fixes(gpurig.json("cloud", "check", check=1))
+    assert "cloud init aws" in bare and "create-service-linked-role" in bare
     gpurig("cloud", "init", "--yes")
 
     cloud.market.set_quota(0, spot=True)
@@ -208,12 +212,16 @@ def test_remove_loses_nothing_and_leaves_nothing(gpurig, cloud):
     gpurig("pull", job)
     copy_record()
 
-    machine = sample.launch(cloud, zone="us-west-2a", spot=False, TagSpecifications=ours("instance"))
+    machine = sample.launch(
+        cloud, zone="us-west-2a", spot=False, TagSpecifications=ours("instance")
+    )
     assert f"{machine.id} in us-west-2" in refusal("--force")
     ec2.terminate_instances(InstanceIds=[machine.id])
     machine.wait_for("terminated")
 
-    ec2.create_security_group(GroupName="a", Description="a", TagSpecifications=ours("security-group"))
+    ec2.create_security_group(
+        GroupName="a", Description="a", TagSpecifications=ours("security-group")
+    )
     theirs = ec2.create_security_group(GroupName="b", Description="b")["GroupId"]
     assert "1 security group," in gpurig("cloud", "remove", "--dry-run").stderr
     assert "--yes" in gpurig("cloud", "remove", check=1).stderr

@@ -5,6 +5,7 @@ foreach name : [
   'gpus',
   'job_file',
   'known',
+  'offer',
   'python',
   'quiet',
   'root',

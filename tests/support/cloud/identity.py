@@ -7,6 +7,7 @@ from typing import Any
 
 from moto.iam.models import iam_backends
 
+from support.cloud import backend
 from support.cloud.calls import ACCOUNT, Call, Params, Refusal
 from support.cloud.encode import moment
 from support.cloud.policy import Need, Policy, allows, listed
@@ -120,6 +121,15 @@ class Identities:
 
     def GetCallerIdentity(self, call: Call) -> Params:
         return {"UserId": call.keys.user_id, "Account": ACCOUNT, "Arn": call.keys.arn}
+
+    def CreateServiceLinkedRole(self, call: Call) -> Params:
+        """moto gives spot's role another name, and a duplicate another error."""
+        assert call.params["AWSServiceName"] == "spot.amazonaws.com"
+        name, path = "AWSServiceRoleForEC2Spot", "/aws-service-role/spot.amazonaws.com/"
+        if find_role(name):
+            raise Refusal("InvalidInput", f"Service role name {name} has been taken")
+        params = {"RoleName": name, "Path": path, "AssumeRolePolicyDocument": "{}"}
+        return backend.ask("iam", call.region, "CreateRole", **params)
 
     def AssumeRole(self, call: Call) -> Params:
         role = find_role(call.params["RoleArn"].rpartition("/")[2])
