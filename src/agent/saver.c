@@ -180,6 +180,7 @@ int64_t saver_tick(void *context)
             before_us = clock_thread_cpu_us();
     bool at_rest = false;
     struct error *err = look_again(saver, now_ms, &at_rest);
+    malloc_trim(0);
     int64_t cost_us = clock_thread_cpu_us() - before_us;
     if (at_rest)
         saver->rested_ms = now_ms;

@@ -1,5 +1,6 @@
 #include "agent/worker.h"
 
+#include <malloc.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -306,6 +307,8 @@ static struct error *carry_out(struct worker *worker)
 
 struct error *worker_run(const char *id, int attempt)
 {
+    /* Left to itself, glibc raises this until the lists of a large folder never go back. */
+    mallopt(M_MMAP_THRESHOLD, 128 << 10);
     AUTO(store_freep) struct store *store = store_of_this_machine();
     AUTO(worker_release) struct worker worker = {.attempt = {.number = attempt}};
     TRY(job_open(store, id, &worker.job));

@@ -5,7 +5,7 @@
 static struct error *local_reach(struct target *target)
 {
     struct link *link = server_link(target);
-    if (link->pid)
+    if (link_is_open(link))
         return NULL;
     /* Our real name reads better in a list of processes, but an upgrade may have taken it. */
     AUTO(freep) char *named = realpath(platform_self(), NULL);

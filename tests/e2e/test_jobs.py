@@ -2,8 +2,6 @@
 
 import json
 import os
-import pty
-import select
 import shutil
 import signal
 import sqlite3
@@ -14,6 +12,7 @@ import pytest
 
 from support.jobs import Job, is_alive, write_job
 from support.runner import wait_until
+from support.terminal import Terminal
 
 SAVES_ON_TERM = """
 import os, signal, sys, time
@@ -201,37 +200,15 @@ def test_logs_pass_every_byte_and_end_with_their_reader(gpurig):
     assert job.row()["state"] == "running"
 
 
-class Terminal:
-    def __init__(self, gpurig, *args):
-        self.fd, inner = pty.openpty()
-        gpurig.prefix = ["setsid", "--ctty", "--wait"]
-        streams = dict.fromkeys(("stdin", "stdout", "stderr"), inner)
-        self.process = gpurig.spawn(*args, start_new_session=False, **streams)
-        gpurig.prefix = []
-        self.inner, self.seen = inner, ""
-
-    def expect(self, text):
-        def arrived():
-            if select.select([self.fd], [], [], 0)[0]:
-                self.seen += os.read(self.fd, 4096).decode()
-            return text in self.seen
-
-        wait_until(arrived)
-
-    def close(self):
-        os.close(self.fd)
-        os.close(self.inner)
-
-
 @pytest.mark.parametrize(
     ("answer", "state"), [("c\n", "cancelled"), ("s\n", "stopped"), ("\n", "running")]
 )
 def test_ctrl_c_on_a_terminal_asks(gpurig, answer, state):
     with closing(Terminal(gpurig, "run", "--", "sh", "-c", "echo up; sleep 600")) as terminal:
         terminal.expect("up")
-        os.write(terminal.fd, b"\x03")
+        terminal.type("\x03")
         terminal.expect("leave it running?")
-        os.write(terminal.fd, answer.encode())
+        terminal.type(answer)
         terminal.process.wait(60)
     assert gpurig.json("ps")[0]["state"] == state
 
