@@ -111,6 +111,19 @@ def test_the_stack_is_found_again_from_another_region(gpurig, cloud):
     assert gpurig.json("cloud", "init") == account
 
 
+def test_an_interrupted_init_is_carried_on(gpurig, cloud):
+    cloud.stacks.busy_seconds = 3600
+    first = gpurig.spawn("cloud", "init", "--yes")
+    assert any("waiting" in line for line in first.stderr)
+    first.kill()
+
+    second = gpurig.spawn("cloud", "init")
+    assert "waiting" in second.stderr.readline()
+    cloud.stacks.finish()
+    assert "ready" in second.communicate()[1]
+    assert len(cloud.calls("cloudformation:CreateStack")) == 1
+
+
 def test_a_user_is_sent_to_an_administrator_and_adopts_their_stack(gpurig, cloud):
     named = ("--stack", "Team-GPUs")
     cloud.become(gpurig("cloud", "init", "--policy", *named).stdout)

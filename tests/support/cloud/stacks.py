@@ -55,6 +55,10 @@ class Stacks:
         self.busy_seconds = 0.0  # for which a new stack is shown as in progress
         self._ready_at: dict[str, float] = {}
 
+    def finish(self) -> None:
+        """Cuts `busy_seconds` short."""
+        self._ready_at.clear()
+
     def CreateStack(self, call: Call) -> Reply:
         _check_capabilities(call)
         reply = backend.forward(call)
