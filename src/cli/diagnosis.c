@@ -39,7 +39,9 @@ struct diagnosis_link diagnosis_link(const json_t *link)
     if (rest && *rest == ' ')
         shown.name = rest + 1;
     if (!*shown.name)
-        shown.name = streq(shown.mark, "unknown") ? "unknown" : "none";
+        shown.name = streq(shown.mark, "unknown")  ? "unknown"
+                     : streq(shown.mark, "absent") ? "none"
+                                                   : "not found";
     return shown;
 }
 

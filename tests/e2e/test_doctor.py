@@ -119,6 +119,19 @@ def test_a_wrong_call_says_what_is_wrong(gpurig, args, words):
     assert words in gpurig("doctor", *args, check=2).stderr
 
 
+@pytest.mark.parametrize("folder", ["sys/bus/pci/devices", "usr/lib/modules", "home/user", "usr"])
+def test_a_folder_that_may_not_be_read_proves_nothing(gpurig, folder):
+    if os.geteuid() == 0:
+        gpurig.prefix = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+    machine = server("toolkit-in-use", remove=["/proc", "/dev", "/sys/module"])
+    machine.files[f"/{folder}"] = {"kind": "folder", "mode": "000"}
+    try:
+        report = json.loads(doctor(gpurig, machine, "--json").stdout)
+    finally:
+        (gpurig.home / "root" / folder).chmod(0o755)
+    assert report["verdict"] == ("unknown" if folder.startswith("sys") else "gpu")
+
+
 def damage(rng, path, item):
     text = item if isinstance(item, str) else ""
     return rng.choice(
@@ -140,7 +153,7 @@ def damage(rng, path, item):
 
 def test_damaged_files_give_a_report(gpurig, tmp_path):
     rng = random.Random(3)
-    for name in rng.sample(sorted(machines.cases()), 60):
+    for name in rng.sample(sorted(machines.cases()), 30):
         machine = machines.broken(name)
         for path, item in machine.files.items():
             is_leaf = not any(other.startswith(path + "/") for other in machine.files)

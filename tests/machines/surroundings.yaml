@@ -312,3 +312,17 @@ small-shm-in-a-tree-with-no-libraries:
   fault:
     files: {/proc/self/mountinfo: "7 6 0:5 / /dev/shm rw - tmpfs shm rw,size=65536k\n"}
   finds: small-dev-shm
+
+library-cut-short-by-a-full-disk:
+  from: [server, tensorflow-1, old-toolkit]
+  with: {pci: 102d, driver: "375.66", cuda: "8.0", cudnn_link: "6"}
+  env: {LD_LIBRARY_PATH: /usr/local/cuda/lib64}
+  fault: {files: {/usr/local/cuda-8.0/lib64/libcublas.so.8.0: {hex: 7f454c46020101}}}
+  finds: library-damaged
+  says: [libcublas.so.8.0]
+
+nccl-wheel-older-than-torch:
+  from: [server, torch]
+  fault: {with: {nccl: 2.14.3, nccl_has: [ncclAllReduce]}}
+  finds: symbol-missing
+  says: [ncclMemFree]

@@ -16,6 +16,21 @@ static bool is_unfinished(const struct package *package)
     return !streq(package->state, "installed") && !starts_with(package->state, "triggers");
 }
 
+/* Packages' scripts fail when /usr/bin/python3 has been pointed at another version. */
+static void check_system_python(struct finding *finding, const struct facts *facts)
+{
+    const char *python = facts->packages.system_python;
+    const char *linked = python ? skip_prefix(path_name(python), "python") : NULL;
+    const struct package *own = facts_package(facts, "python3");
+    if (!linked || !strchr(linked, '.') || !own || !own->version ||
+        version_in_series(own->version, linked))
+        return;
+    evidence(finding, "/usr/bin/python3 leads to %s, but packages' scripts need the system's %s",
+             python, own->version);
+    fix(finding, "sudo ln -sf python%d.%d /usr/bin/python3", version_part(own->version, 0),
+        version_part(own->version, 1));
+}
+
 static void report_unfinished(const struct facts *facts, struct findings *out, bool of_nvidia)
 {
     struct finding *finding = NULL;
@@ -35,19 +50,7 @@ static void report_unfinished(const struct facts *facts, struct findings *out, b
     }
     if (!finding)
         return;
-    const char *python = facts->packages.system_python;
-    const struct package *own = facts_package(facts, "python3");
-    if (python && own && own->version) {
-        /* The package's version is 3.8.2 and its program python3.8. */
-        const char *linked = skip_prefix(path_name(python), "python");
-        if (linked && strchr(linked, '.') && !version_in_series(own->version, linked)) {
-            evidence(finding,
-                     "/usr/bin/python3 leads to %s, but packages' scripts need the system's %s",
-                     python, own->version);
-            fix(finding, "sudo ln -sf python%d.%d /usr/bin/python3", version_part(own->version, 0),
-                version_part(own->version, 1));
-        }
-    }
+    check_system_python(finding, facts);
     fix(finding, "sudo dpkg --configure -a && sudo apt --fix-broken install");
 }
 

@@ -259,7 +259,7 @@ static void smi_hangs(const struct facts *facts, struct findings *out)
 const struct rule driver_rules[] = {
     {"wsl-libcuda", LINK_DRIVER, wsl_libcuda},
     {"driver-library-mismatch", LINK_DRIVER, library_mismatch,
-     "dpkg-broken uvm-missing kernel-module-missing fabric-manager"},
+     "dpkg-broken uvm-missing kernel-module-missing fabric-manager driver-too-old"},
     {"driver-library-missing", LINK_DRIVER, library_missing},
     {"uvm-missing", LINK_DRIVER, uvm_missing},
     {"device-permissions", LINK_DRIVER, device_permissions},

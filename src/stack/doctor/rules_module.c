@@ -4,6 +4,8 @@
 #include "known/version.h"
 #include "stack/doctor/remedy.h"
 
+#define LOGGED_COMPLAINT \
+    WORDS("NVRM", "nvidia: Unknown symbol", "nvidia: disagrees", "nvidia: version magic")
 #define LOGGED_LEGACY WORDS("Legacy drivers")
 #define LOGGED_FLAVOUR WORDS("open kernel modules", "not supported by open", "required GPU")
 #define LOGGED_REJECTION \
@@ -268,42 +270,48 @@ static void module_not_built(const struct facts *facts, struct findings *out)
     fix_build_module(finding, facts);
 }
 
-static void module_not_loaded(const struct facts *facts, struct findings *out)
+static void no_driver(const struct facts *facts, struct findings *out)
+{
+    struct finding *finding = found(out, SEVERITY_ERROR, "No NVIDIA driver is %s",
+                                    facts->container.inside ? "loaded on the host" : "installed");
+    evidence(finding, "the PCI bus has an NVIDIA GPU, and /proc/driver/nvidia does not exist");
+    fix_install_driver(finding, facts);
+}
+
+static void switched_off(const struct facts *facts, struct findings *out)
+{
+    struct finding *finding = found(out, SEVERITY_WARNING, "The GPU is switched off");
+    evidence(finding, "%s blocks the driver's module, as laptops do to save power",
+             facts->module.blocked_by);
+    if (facts->os.family == OS_UBUNTU)
+        fix(finding, "sudo prime-select on-demand && sudo reboot");
+    else
+        fix(finding, "# lift that block, and reboot");
+}
+
+static void not_loaded_yet(const struct facts *facts, struct findings *out)
 {
     const struct module_facts *module = &facts->module;
-    if (!is_unloaded(facts) || is_not_built(facts) || nouveau_is_in_the_way(facts))
-        return;
-    if (facts->container.inside || !driver_is_installed(facts)) {
-        struct finding *finding =
-            found(out, SEVERITY_ERROR, "No NVIDIA driver is %s",
-                  facts->container.inside ? "loaded on the host" : "installed");
-        evidence(finding, "the PCI bus has an NVIDIA GPU, and /proc/driver/nvidia does not exist");
-        fix_install_driver(finding, facts);
-        return;
-    }
-
-    const char *complaint =
-        facts_logged(facts, WORDS("NVRM", "nvidia: Unknown symbol", "nvidia: disagrees",
-                                  "nvidia: version magic"));
-    bool is_lazy = module->on_disk == TRI_YES && module->loads_on_demand && !complaint;
+    const char *complaint = facts_logged(facts, LOGGED_COMPLAINT);
     struct finding *finding =
-        module->blocked_by ? found(out, SEVERITY_WARNING, "The GPU is switched off")
-        : is_lazy
-            ? found(out, SEVERITY_INFO,
-                    "The driver's module will be loaded when a program first needs it")
+        module->on_disk == TRI_YES && module->loads_on_demand && !complaint
+            ? found(out, SEVERITY_INFO, "The driver's module will be loaded on first use")
             : found(out, SEVERITY_ERROR, "The driver is installed, but its module is not loaded");
     evidence(finding, "/proc/driver/nvidia does not exist");
     quote_log(finding, complaint);
-    if (module->blocked_by) {
-        evidence(finding, "%s blocks the module, as laptops do to save power", module->blocked_by);
-        fix(finding, "%s",
-            facts->os.family == OS_UBUNTU ? "sudo prime-select on-demand && sudo reboot"
-                                          : "# lift that block, and reboot");
-        return;
-    }
-    if (module->headers == TRI_NO && module->on_disk != TRI_YES)
-        fix_install_headers(finding, facts);
     fix(finding, "sudo modprobe nvidia || sudo dmesg | tail");
+}
+
+static void module_not_loaded(const struct facts *facts, struct findings *out)
+{
+    if (!is_unloaded(facts) || is_not_built(facts) || nouveau_is_in_the_way(facts))
+        return;
+    if (facts->container.inside || !driver_is_installed(facts))
+        no_driver(facts, out);
+    else if (facts->module.blocked_by)
+        switched_off(facts, out);
+    else
+        not_loaded_yet(facts, out);
 }
 
 #define UNLOADED "kernel-module-missing nouveau-bound secure-boot "

@@ -164,7 +164,7 @@ static void read_kernel_dir(struct facts *facts, const char *dir)
     }
     AUTO(freep) char *build = path_join(dir, "build");
     module->headers = root_has(&facts->root, build);
-    module->on_disk = tri_of(path);
+    module->on_disk = path ? TRI_YES : module->headers ? TRI_NO : TRI_UNKNOWN; /* if it is closed */
     if (path)
         describe_module(facts, path, &paths);
 }

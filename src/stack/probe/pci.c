@@ -108,7 +108,8 @@ static enum tri has_gpu_elsewhere(struct facts *facts, bool bus_has_devices)
 void probe_pci(struct facts *facts)
 {
     AUTO(strv_release) struct strv addresses = {0}, listed = {0};
-    root_list(&facts->root, PCI_DEVICES, &addresses);
+    bool is_closed = !root_list(&facts->root, PCI_DEVICES, &addresses) &&
+                     root_has(&facts->root, PCI_DEVICES) != TRI_NO;
     VEC_EACH (address, &addresses)
         add_device(facts, *address);
     if (!facts->gpus.len && root_list(&facts->root, DRIVER_GPUS, &listed))
@@ -116,4 +117,6 @@ void probe_pci(struct facts *facts)
             add_gpu(facts, *address, 0);
     if (!facts->gpus.len)
         facts->has_gpu = has_gpu_elsewhere(facts, addresses.len);
+    if (facts->has_gpu == TRI_NO && is_closed)
+        facts->has_gpu = TRI_UNKNOWN;
 }
