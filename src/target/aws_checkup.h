@@ -28,7 +28,7 @@ struct aws_checkup {
 };
 
 /* Stops early only if there is no login. */
-void aws_checkup_run(const struct aws_checkup *checkup, struct aws_findings *out);
+void aws_checkup_run(const struct aws_checkup *given, struct aws_findings *out);
 void aws_findings_release(struct aws_findings *findings);
 
 /* The parts of that, for the files that hold them. `checkup->region` is set by then. */
