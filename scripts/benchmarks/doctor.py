@@ -14,7 +14,9 @@ def run() -> list[Row]:
         # env-doctor examines the environment that it runs in, so it is lent its own packages.
         peer = frameworks.site_of(frameworks.environment("peers"))
         env = {"HOME": str(home), "PATH": f"{prefix}/bin:{os.defpath}", "VIRTUAL_ENV": str(prefix)}
-        start = f"import sys; sys.path.append({str(peer)!r}); from env_doctor.cli import main; main()"
+        start = (
+            f"import sys; sys.path.append({str(peer)!r}); from env_doctor.cli import main; main()"
+        )
         peers = {
             "torch.utils.collect_env": ["-m", "torch.utils.collect_env"],
             "env-doctor check": ["-c", start, "check"],

@@ -84,7 +84,9 @@ def use(name, prefix):
         return USES[name]
     library = frameworks.site_of(prefix) / "tensorflow/libtensorflow_framework.so.2"
     symbols = subprocess.run(["nm", "-D", library], capture_output=True, text=True).stdout
-    return USES[name].format(re.search(r" T (\S*TryDlopenCUDALibraries\S*?)(?:@|$)", symbols, re.M)[1])
+    return USES[name].format(
+        re.search(r" T (\S*TryDlopenCUDALibraries\S*?)(?:@|$)", symbols, re.M)[1]
+    )
 
 
 @pytest.mark.parametrize("name", USES)
@@ -98,14 +100,14 @@ def test_real_wheels_on_a_healthy_machine_raise_no_alarm(gpurig, name):
     assert_same_files(report, real.stdout)
 
 
-def test_tensorflow_2_16_1_misses_its_own_cudnn(gpurig):
+def test_tensorflow_2_16_1_misses_its_own_wheels(gpurig):
     prefix = frameworks.environment("tf2161")
     [error] = errors(examine(gpurig, prefix))
-    assert error["id"] == "library-not-on-loader-path" and "libcudnn.so.8" in error["summary"]
+    assert error["id"] == "library-not-on-loader-path"
     real = really(prefix, use("tensorflow", prefix), TF_CPP_MAX_VLOG_LEVEL="3")
-    assert re.findall(r"Could not load dynamic library '(libcu\S+)'", real.stderr) == [
-        "libcudnn.so.8"
-    ]
+    missed = re.findall(r"Could not load dynamic library '(libcu\S+)'", real.stderr)
+    named = re.findall(r"libcu\w+\.so\.\d+", " ".join(error["evidence"]))
+    assert set(named) == set(missed) - {"libcublasLt.so.12", "libcuda.so.1"}
 
 
 @pytest.mark.parametrize(
@@ -124,7 +126,7 @@ def test_a_library_removed_from_a_wheel(gpurig, scratch, name, library):
     assert error["id"] == "wheel-files-missing" and library in error["summary"]
     check = "\nfrom jax_cuda12_plugin import _versions as v; v.cusparse_get_version()"
     real = really(prefix, use(name, prefix) + check * (name == "jax"), TF_CPP_MAX_VLOG_LEVEL="3")
-    said = rf"{library}: cannot open|Failure finding \"{library}|Unable to load cuSPARSE"
+    said = rf"{library}: cannot open|Failure finding .*{library}|cuSPARSE library was not found"
     assert re.search(said, real.stderr), real.stderr
 
 

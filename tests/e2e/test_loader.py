@@ -32,7 +32,9 @@ def hosts(tmp_path_factory):
 
 def in_order(paths):
     """Less the program and the C library, whose places in the list are fixed."""
-    ours = [path for path in paths if not re.search(r"^$|vdso|/host\d?$|/ld-linux|/libc\.so", path)]
+    ours = [
+        path for path in paths if not re.search(r"^$|vdso|/host\d?$|/ld-linux|/libc\.so\.6", path)
+    ]
     return [os.path.normpath(os.path.join("/", path).replace("//", "/")) for path in ours]
 
 

@@ -159,6 +159,20 @@ torchvision-of-another-release:
   finds: companion-package
   says: [built for torch 2.4.0]
 
+torchvision-for-another-cuda:
+  from: [server, torch, {wheel: {name: torchvision, version: 0.20.1+<for>}}]
+  with: {for: cu124}
+  fault: {with: {for: cu118}}
+  finds: companion-package
+  says: [CUDA 11.8]
+
+torch-known-by-its-version-file-alone:
+  from: [server, venv]
+  with: {pci: 15f8, for: "12.6"}
+  files: {<site>/torch/version.py: "__version__ = '2.7.1'\ncuda = '<for>'\n"}
+  fault: {with: {for: "12.8"}}
+  finds: gpu-too-old-for-build
+
 chainer-without-cupy:
   source: https://github.com/yusuketomoto/chainer-fast-neuralstyle/issues/99
   from: [server, venv, {wheel: {name: chainer, version: 2.0.2}}]

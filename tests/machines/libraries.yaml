@@ -232,3 +232,24 @@ jax-finds-ptxas-8:
   fault: {env: {PATH: /opt/old/bin:/usr/local/cuda/bin:/usr/bin}}
   finds: ptxas-too-old
   says: [/opt/old/bin/ptxas is of CUDA 8.0]
+
+system-cudnn-cut-short:
+  from: [server, tensorflow-1, old-toolkit]
+  with: {pci: 102d, driver: "375.66", cuda: "8.0", cudnn_link: "6"}
+  env: {LD_LIBRARY_PATH: /usr/local/cuda/lib64}
+  fault: {files: {/usr/local/cuda-8.0/lib64/libcudnn.so.6.0.21: {text: <html>, links: [libcudnn.so.6]}}}
+  finds: library-damaged
+  says: [not an ELF file]
+
+nccl-wheel-too-old:
+  from: [server, torch]
+  fault: {with: {nccl: 2.14.3, nccl_has: [ncclAllReduce]}}
+  finds: symbol-missing
+  says: [ncclMemFree, --upgrade nvidia-nccl-cu12]
+
+library-link-goes-round:
+  from: [server, tensorflow-1, old-toolkit]
+  with: {pci: 102d, driver: "375.66", cuda: "8.0", cudnn_link: "6"}
+  fault: {files: {/usr/local/cuda-8.0/lib64/libcublas.so.8.0: {link: libcublas.so.8.0}}}
+  finds: library-missing
+  says: [libcublas.so.8.0]

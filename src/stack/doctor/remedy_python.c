@@ -95,6 +95,22 @@ bool fix_choose_build(struct finding *finding, const struct facts *facts,
     return false;
 }
 
+int published_floor(const struct framework_facts *framework)
+{
+    AUTO(freep)
+    char *name =
+        xasprintf("cu%d%d", version_part(framework->cuda, 0), version_part(framework->cuda, 1));
+    KNOWN_EACH (build, &builds_table) {
+        const char *before = known_text_or_null(build, "before");
+        if (streq(known_text(build, "framework"), framework->module) &&
+            streq(known_text(build, "build"), name) &&
+            version_at_least(framework->version, known_text(build, "from")) &&
+            !(before && version_at_least(framework->version, before)))
+            return capability_parse(known_text(build, "min_capability"));
+    }
+    return 0;
+}
+
 void fix_export(struct finding *finding, const char *name, const char *value, bool prepend)
 {
     AUTO(buf_release) struct buf line = {0};

@@ -25,6 +25,9 @@ void fix_reinstall(struct finding *finding, const struct facts *facts, const str
 bool fix_choose_build(struct finding *finding, const struct facts *facts,
                       const struct framework_facts *framework);
 
+/* The oldest GPU that the published build with this CUDA has code for, or 0. */
+int published_floor(const struct framework_facts *framework);
+
 /* Stops the loader from taking this copy of a library. */
 void fix_dethrone(struct finding *finding, const struct facts *facts,
                   const struct library *library);

@@ -100,6 +100,9 @@ static enum match match(const struct facts *facts, const struct framework_facts 
         return MATCH_FINE;
     if (known && gpu->capability < cuda.min_capability)
         return MATCH_GPU_TOO_OLD;
+    if (!framework->codes.len && !framework->dist->conda_build &&
+        gpu->capability < published_floor(framework))
+        return MATCH_GPU_TOO_OLD;
     if (framework->codes.len) {
         enum match result = match_codes(facts, framework, gpu->capability, known ? &cuda : NULL);
         if (!framework->compiles || result == MATCH_GPU_TOO_OLD)

@@ -201,7 +201,7 @@ static void need_same_release(const struct facts *facts, const struct framework_
             WORDS("--upgrade", pinned, release == part->version ? same : part->name));
 }
 
-static void companions(const struct facts *facts, struct findings *out)
+static void missing_companions(const struct facts *facts, struct findings *out)
 {
     const struct python_facts *python = facts->python;
     const struct framework_facts *it = python_framework(python, "chainer");
@@ -210,20 +210,42 @@ static void companions(const struct facts *facts, struct findings *out)
     it = python_framework(python, "theano");
     if (it && it->theano_device && starts_with(it->theano_device, "cuda"))
         need_companion(facts, it, "pygpu", "pygpu", out);
-
     it = python_framework(python, "jax");
-    const struct dist *plugin = python_dist(python, "jax-cuda*-plugin");
     if (it && !it->dist->wish && !it->dir)
         need_companion(facts, it, "jaxlib", "jaxlib", out);
-    if (it && plugin && streq(it->dist->name, "jaxlib") &&
-        (version_part(plugin->version, 1) != version_part(it->version, 1) ||
-         version_at_least(it->version, "0.5")))
-        need_same_release(facts, it, plugin, plugin->version, out);
+}
 
-    it = python_framework(python, "torch");
-    if (it)
-        VEC_EACH (part, &it->parts)
-            need_same_release(facts, it, part->dist, part->release, out);
+static void parts_of_jax(const struct facts *facts, struct findings *out)
+{
+    const struct framework_facts *jaxlib = python_framework(facts->python, "jax");
+    const struct dist *plugin = python_dist(facts->python, "jax-cuda*-plugin");
+    const struct dist *front = python_dist(facts->python, "jax");
+    if (!jaxlib || !streq(jaxlib->dist->name, "jaxlib"))
+        return;
+    if (plugin &&
+        (version_at_least(jaxlib->version, "0.5") || version_at_least(plugin->version, "0.5")))
+        need_same_release(facts, jaxlib, plugin, plugin->version, out);
+    /* jax accepts a jaxlib that is somewhat older than itself, but none that is newer. */
+    if (front && version_compare(jaxlib->version, front->version) > 0)
+        need_same_release(facts, jaxlib, front, front->version, out);
+}
+
+static void parts_of_torch(const struct facts *facts, struct findings *out)
+{
+    const struct framework_facts *torch = python_framework(facts->python, "torch");
+    if (!torch)
+        return;
+    VEC_EACH (part, &torch->parts) {
+        need_same_release(facts, torch, part->dist, part->release, out);
+        if (!part->cuda || !torch->cuda ||
+            version_part(part->cuda, 0) == version_part(torch->cuda, 0))
+            continue;
+        struct finding *finding = found(
+            out, SEVERITY_ERROR, "%s and torch were built for different CUDAs", part->dist->name);
+        evidence(finding, "%s %s is for CUDA %s, and torch for %s", part->dist->name,
+                 part->dist->version, part->cuda, torch->cuda);
+        fix(finding, "# reinstall both in one command, from one index");
+    }
 }
 
 static void numpy_abi(const struct facts *facts, struct findings *out)
@@ -248,14 +270,35 @@ static void numpy_abi(const struct facts *facts, struct findings *out)
     }
 }
 
+/* Within one major version, an extension may still need a later NumPy than it gets. */
+static void numpy_behind(const struct facts *facts, struct findings *out)
+{
+    const struct dist *numpy = python_dist(facts->python, "numpy");
+    VEC_EACH (framework, &facts->python->frameworks) {
+        const char *floor = requirement_bound(&framework->requires, "numpy", ">=");
+        int major = version_part(floor, 0), minor = version_part(floor, 1);
+        if (!numpy || version_part(numpy->version, 0) != major ||
+            version_part(numpy->version, 1) >= minor)
+            continue;
+        struct finding *finding = found(out, SEVERITY_WARNING, "NumPy %s may be too old for %s",
+                                        numpy->version, title_of(framework).text);
+        evidence(finding, "it asks for %d.%d or later", major, minor);
+        AUTO(freep) char *wanted = xasprintf("numpy~=%d.%d", major, minor);
+        fix_pip(finding, facts, "install", WORDS(wanted));
+    }
+}
+
 const struct rule package_rules[] = {
     {"cpu-lacks-avx", LINK_FRAMEWORK, lacks_avx},
     {"wheel-overwrite", LINK_CUDA, wheel_overwrite,
      "cpu-only-build symbol-missing library-shadowing cudnn-older-than-build library-missing "
      "soname-version-mismatch cudnn-dropped-gpu"},
-    {"companion-package", LINK_FRAMEWORK, companions},
+    {"companion-package", LINK_FRAMEWORK, missing_companions, "cpu-only-build"},
+    {"companion-package", LINK_FRAMEWORK, parts_of_jax},
+    {"companion-package", LINK_FRAMEWORK, parts_of_torch},
     {"cpu-only-build", LINK_FRAMEWORK, cpu_only},
     {"numpy-abi", LINK_FRAMEWORK, numpy_abi},
+    {"numpy-abi", LINK_FRAMEWORK, numpy_behind},
     {"framework-set-to-cpu", LINK_FRAMEWORK, set_to_cpu},
     {"cpu-features-unused", LINK_HOST, unused_avx2},
     {0},

@@ -41,7 +41,8 @@ static const char *tagged_version(struct facts *facts, const char *text, const c
         return number_at(facts, text);
     if (digits < 2 || digits > 3 || (digits == 2 && text[0] == '1'))
         return facts_keep(facts, xstrndup(text, digits));
-    return facts_keep(facts, xasprintf("%.*s.%c", (int)digits - 1, text, text[digits - 1]));
+    int major = text[0] == '1' ? 2 : 1; /* cu121 is 12.1, and cudnn805 is 8.0 */
+    return facts_keep(facts, xasprintf("%.*s.%c", major, text, text[major]));
 }
 
 /* The first sign to be noted stands. */
@@ -92,8 +93,10 @@ static void read_torch(struct facts *facts, struct framework_facts *framework)
         const struct dist *part = python_dist(facts->python, *name);
         dist_requires(facts, part, &requires);
         const char *release = number_at(facts, requirement_bound(&requires, "torch", "=="));
-        if (release)
-            VEC_PUSH(&framework->parts, (struct framework_part){part, release});
+        if (part)
+            VEC_PUSH(&framework->parts,
+                     (struct framework_part){part, release,
+                                             tagged_version(facts, part->version, "+cu")});
     }
 }
 
@@ -280,6 +283,21 @@ static void fill_from_tables(struct facts *facts, struct framework_facts *framew
     if (!framework->codes.len && needs.code && version_in_series(framework->cuda, needs.cuda)) {
         gpu_codes_parse(needs.code, &framework->codes);
         framework->codes_source = "the usual build of this version";
+    }
+}
+
+void python_list_unrecorded(struct facts *facts)
+{
+    for (const struct kind *kind = kinds; kind < kinds + ARRAY_LEN(kinds); kind++) {
+        struct framework_facts found = {0};
+        if (!find_dist(facts, kind))
+            locate(facts, kind, &found);
+        const char *source =
+            own_file(facts, &found, "version.py") ?: own_file(facts, &found, "_version.py");
+        const char *version = number_at(facts, value_after(source, "__version__"));
+        if (version)
+            VEC_PUSH(&facts->python->dists,
+                     (struct dist){.name = path_name(found.dir), .version = version});
     }
 }
 

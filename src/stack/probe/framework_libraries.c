@@ -98,7 +98,8 @@ static void glob_all(const struct facts *facts, const char *dir, const char *con
 static void likely_dirs(const struct facts *facts, const struct loader *loader, struct strv *out)
 {
     VEC_EACH (site, &facts->python->sites)
-        glob_all(facts, *site, WORDS("nvidia/*/lib", "tensorrt*", "cusparselt/lib"), out);
+        glob_all(facts, *site, WORDS("nvidia/*/lib", "torch/lib", "tensorrt*", "cusparselt/lib"),
+                 out);
     glob_all(facts, facts->python->prefix, WORDS("lib", "lib64"), out);
     strv_add_all(out, strv_argv(&loader->library_path));
     strv_add_all(out, strv_argv(&loader->host->configured_dirs));

@@ -101,8 +101,7 @@ static bool is_doubtful(const struct framework_facts *framework, const struct lo
                         const struct load_fault *fault)
 {
     struct known_library known;
-    if (fault->kind != FAULT_MISSING || framework->dist->wish ||
-        !known_library(fault->name, &known) ||
+    if (fault->kind != FAULT_MISSING || !known_library(fault->name, &known) ||
         !mentions(known.stem, WORDS("fft", "solver", "sparse")))
         return false;
     return !is_linked(fault) && !framework_mentions(framework, loader, known.folder);

@@ -75,6 +75,7 @@ struct error *python_probe(struct facts *facts, const struct python_request *req
     if (!request->skip)
         TRY(python_find_environment(facts, request->python));
     TRY(python_list_dists(facts, request->stack));
+    python_list_unrecorded(facts);
     python_read_records(facts);
     python_find_frameworks(facts);
     load_everything(facts);

@@ -55,7 +55,7 @@ struct shadow {
 /* A package that was compiled against one release of a framework, as torchvision is. */
 struct framework_part {
     const struct dist *dist;
-    const char *release;
+    const char *release, *cuda; /* either may be NULL */
 };
 
 struct framework_facts {

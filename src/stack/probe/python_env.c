@@ -159,9 +159,12 @@ static void read_version(struct facts *facts)
 {
     struct python_facts *python = facts->python;
     AUTO(freep) char *real = root_realpath(&facts->root, python->interpreter ?: "");
+    AUTO(strv_release) struct strv libs = {0};
+    root_glob_in(&facts->root, python->prefix, "lib/python*.*", &libs);
     const char *sources[] = {venv_setting(facts, python->prefix, "version"),
                              venv_setting(facts, python->prefix, "version_info"),
-                             real ? path_name(real) : NULL};
+                             real ? path_name(real) : NULL,
+                             libs.len == 1 ? path_name(libs.items[0]) : NULL};
     for (size_t i = 0; i < ARRAY_LEN(sources) && !python->version; i++)
         python->version = facts_version_in(facts, sources[i]);
 }
