@@ -8,6 +8,7 @@ from datetime import datetime, timezone
 import pytest
 from botocore.exceptions import ConnectionClosedError
 
+from support.cloud.policy import Need, allows
 from support.cloud.sample import IMAGE_PARAMETER, allow, launch, make_stack, refused
 from support.runner import wait_until
 
@@ -293,6 +294,43 @@ def test_a_launch_needs_every_statement_of_the_least_policy(cloud):
     assert refused(ec2.terminate_instances, InstanceIds=[other.id]) == "UnauthorizedOperation"
     ec2.terminate_instances(InstanceIds=[mine.id])
     assert (mine.is_live, other.is_live) == (False, True)
+
+
+def test_a_role_is_assumed_and_the_spot_role_is_made_once(cloud):
+    outputs, iam = make_stack(cloud), person(cloud, "iam")
+    session = person(cloud, "sts").assume_role(RoleArn=outputs["Role"], RoleSessionName="me")
+    s3 = cloud.client("s3", keys=cloud.identities.known[session["Credentials"]["AccessKeyId"]])
+    at = {"Bucket": outputs["Bucket"], "Key": "k"}
+    cloud.client("s3").put_object(Body=b"x", **at)
+    assert s3.get_object(**at)["Body"].read() == b"x"
+    assert refused(s3.delete_object, **at) == "AccessDenied"
+
+    spot = {"AWSServiceName": "spot.amazonaws.com"}
+    assert iam.create_service_linked_role(**spot)["Role"]["RoleName"] == "AWSServiceRoleForEC2Spot"
+    assert refused(iam.create_service_linked_role, **spot) == "InvalidInput"
+
+
+@pytest.mark.parametrize(
+    ("test", "wanted", "have", "allowed"),
+    [
+        ("StringEquals", "a*", "ab", False),
+        ("StringLike", "a*", "ab", True),
+        ("StringLike", "*", None, False),
+        ("StringNotEquals", "a", None, True),
+        ("StringEqualsIfExists", "a", None, True),
+        ("StringEquals", "${other}", "b", True),
+        ("StringEquals", "${absent}", "", False),
+        ("Null", "false", None, False),
+        ("Bool", "true", True, True),
+        ("ForAllValues:StringEquals", ["a", "b"], ["a", "c"], False),
+        ("ForAllValues:StringEquals", ["a"], None, True),
+        ("ForAnyValue:StringEquals", ["a", "b"], ["a", "c"], True),
+        ("ForAnyValue:StringEquals", ["a"], None, False),
+    ],
+)
+def test_policy_conditions(test, wanted, have, allowed):
+    policy = allow("ec2:run*", "*", {test: {"Key": wanted}})
+    assert allows([policy], Need("ec2:RunInstances", "*", {"key": have, "other": "b"})) == allowed
 
 
 def test_only_those_who_may_list_learn_that_an_object_is_missing(cloud):

@@ -11,6 +11,7 @@ from support.cloud import backend, catalog
 from support.cloud.calls import ACCOUNT, Call, Params, Refusal
 from support.cloud.encode import moment
 from support.cloud.faults import Faults
+from support.cloud.identity import SPOT_ROLE, SPOT_SERVICE, find_role, make_spot_role
 from support.cloud.launch import Launch
 from support.cloud.listing import filtered, paged
 from support.cloud.machine import BY_API, BY_ERROR, Machine
@@ -50,7 +51,6 @@ class Fleet:
         self._market, self._faults, self._lock = market, faults, lock
         self._outfit, self._complain = outfit, complain
         self._by_token: dict[tuple[str, str], list[Machine]] = {}
-        self._has_spot_role = False
         self._threads: list[threading.Thread] = []
         self._closing = threading.Event()
 
@@ -78,17 +78,11 @@ class Fleet:
             hook(launch)
 
     def _check_spot(self, call: Call, launch: Launch) -> None:
-        self._has_spot_role = (
-            self._has_spot_role
-            or call.keys.may(service_role_need("spot.amazonaws.com"), call.region)
-            or any(
-                "/spot.amazonaws.com/" in role["Path"]
-                for role in backend.ask("iam", "us-east-1", "ListRoles")["Roles"]
-            )
-        )
-        if not self._has_spot_role:
-            message = "No permission to create the service-linked role for EC2 Spot Instances."
-            raise Refusal("AuthFailure.ServiceLinkedRoleCreationNotPermitted", message, 403)
+        if not find_role(SPOT_ROLE):
+            if not call.keys.may(service_role_need(SPOT_SERVICE), call.region):
+                message = "No permission to create the service-linked role for EC2 Spot Instances."
+                raise Refusal("AuthFailure.ServiceLinkedRoleCreationNotPermitted", message, 403)
+            make_spot_role()
         price = self._market.spot_price(launch.type, launch.zone)
         if (most := float(launch.spot_options.get("MaxPrice", "inf"))) < price:
             message = f"Your Spot request price of {most} is lower than the minimum of {price}."

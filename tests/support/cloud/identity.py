@@ -8,10 +8,11 @@ from typing import Any
 from moto.iam.models import iam_backends
 
 from support.cloud import backend
-from support.cloud.calls import ACCOUNT, Call, Params, Refusal
+from support.cloud.calls import ACCOUNT, Call, Params, Refusal, Reply
 from support.cloud.encode import moment
 from support.cloud.policy import Need, Policy, allows, listed
 
+SPOT_SERVICE, SPOT_ROLE = "spot.amazonaws.com", "AWSServiceRoleForEC2Spot"
 ADMINISTRATOR = {"Statement": {"Effect": "Allow", "Action": "*", "Resource": "*"}}
 
 
@@ -33,6 +34,14 @@ def find_profile(reference: Params) -> Any:
         if reference.get("Name") == profile.name or reference.get("Arn") == profile.arn:
             return profile
     return None
+
+
+def make_spot_role() -> Any:
+    """The role that spot launches need, which moto would give another name."""
+    trust = {"Effect": "Allow", "Principal": {"Service": SPOT_SERVICE}, "Action": "sts:AssumeRole"}
+    made = {"RoleName": SPOT_ROLE, "Path": f"/aws-service-role/{SPOT_SERVICE}/"}
+    document = json.dumps({"Statement": [trust]})
+    return backend.ask("iam", "us-east-1", "CreateRole", AssumeRolePolicyDocument=document, **made)
 
 
 def trusts_ec2(role: Any) -> bool:
@@ -122,14 +131,14 @@ class Identities:
     def GetCallerIdentity(self, call: Call) -> Params:
         return {"UserId": call.keys.user_id, "Account": ACCOUNT, "Arn": call.keys.arn}
 
-    def CreateServiceLinkedRole(self, call: Call) -> Params:
-        """moto gives spot's role another name, and a duplicate another error."""
-        assert call.params["AWSServiceName"] == "spot.amazonaws.com"
-        name, path = "AWSServiceRoleForEC2Spot", "/aws-service-role/spot.amazonaws.com/"
-        if find_role(name):
-            raise Refusal("InvalidInput", f"Service role name {name} has been taken")
-        params = {"RoleName": name, "Path": path, "AssumeRolePolicyDocument": "{}"}
-        return backend.ask("iam", call.region, "CreateRole", **params)
+    def CreateServiceLinkedRole(self, call: Call) -> Params | Reply:
+        if call.params["AWSServiceName"] != SPOT_SERVICE:
+            return backend.forward(call)
+        if find_role(SPOT_ROLE):
+            message = f"Service role name {SPOT_ROLE} has been taken in this account."
+            raise Refusal("InvalidInput", message)
+        role = make_spot_role()["Role"]
+        return {"Role": {key: role[key] for key in ("Arn", "CreateDate", "RoleId", "RoleName")}}
 
     def AssumeRole(self, call: Call) -> Params:
         role = find_role(call.params["RoleArn"].rpartition("/")[2])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from support.cloud import backend
 from support.cloud.calls import ACCOUNT, Call, Params
-from support.cloud.identity import find_profile
+from support.cloud.identity import SPOT_ROLE, SPOT_SERVICE, find_profile
 from support.cloud.listing import tags_of
 from support.cloud.policy import Context, Need, listed
 
@@ -163,7 +163,7 @@ def _cloudformation(call: Call) -> Iterator[Need]:
 
 
 def service_role_need(service: str) -> Need:
-    role = "AWSServiceRoleForEC2Spot" if service == "spot.amazonaws.com" else "AWSServiceRole"
+    role = SPOT_ROLE if service == SPOT_SERVICE else "AWSServiceRole"
     arn = f"arn:aws:iam::{ACCOUNT}:role/aws-service-role/{service}/{role}"
     return Need("iam:CreateServiceLinkedRole", arn, {"iam:AWSServiceName": service})
 
