@@ -57,6 +57,15 @@ def cloud(network, gpurig, tmp_path):
 
 
 @pytest.fixture
+def rig(gpurig, network):
+    """Drives the AWS clients and the stores directly: see support/aws_driver.py."""
+    from support.aws_driver import Rig
+
+    with Rig(gpurig, network) as rig:
+        yield rig
+
+
+@pytest.fixture
 def wheelhouse(gpurig):
     """The only package index of the client and the guests; add() stocks it."""
     return Wheelhouse(gpurig)

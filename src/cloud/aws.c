@@ -4,8 +4,8 @@
 
 static struct aws *session_new(const char *profile, bool on_instance)
 {
-    const char *wanted = profile ? profile : aws_variable("AWS_DEFAULT_PROFILE");
-    wanted = wanted ? wanted : aws_variable("AWS_PROFILE");
+    const char *wanted = profile ? profile : aws_variable("AWS_PROFILE");
+    wanted = wanted ? wanted : aws_variable("AWS_DEFAULT_PROFILE");
     struct aws *aws = xmalloc(sizeof *aws);
     *aws = (struct aws){
         .profile = xstrdup(wanted ? wanted : "default"),

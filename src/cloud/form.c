@@ -5,22 +5,29 @@
 #include "base/http.h"
 #include "base/text.h"
 
-/* EC2 names a list in the singular, except for these. The first row that fits counts. */
+/*
+ * EC2 names a list in the singular, and the rest as boto3 does, except for these. The first row
+ * whose patterns fit the operation and the name so far counts. tests/e2e/test_aws_protocol.py lists
+ * the operations checked.
+ */
 static const struct {
-    const char *operation, *list, *on_wire;
-} ec2_lists[] = {
-    {"RunInstances", "Groups", "SecurityGroupId"},
+    const char *operation, *path, *on_wire;
+} ec2_names[] = {
+    {"CreateSecurityGroup", "Description", "GroupDescription"},
     {"DescribeImages", "ExecutableUsers", "ExecutableBy"},
     {"DescribeSnapshots", "OwnerIds", "Owner"},
     {"DescribeSnapshots", "RestorableByUserIds", "RestorableBy"},
     {"ModifyInstanceAttribute", "Groups", "GroupId"},
     {"ModifyNetworkInterfaceAttribute", "Groups", "SecurityGroupId"},
+    {"RunInstances", "*.Groups", "SecurityGroupId"},
+    {"RunInstances", "NetworkInterface.*.Ipv6Addresses", "Ipv6Addresses"},
+    {"RunInstances", "NetworkInterface.*.PrivateIpAddresses", "PrivateIpAddresses"},
     {"*Tags", "Resources", "ResourceId"},
     {"*", "IpPermissions", "IpPermissions"},
-    {"*", "IpRanges", "IpRanges"},
-    {"*", "Ipv6Ranges", "Ipv6Ranges"},
-    {"*", "PrefixListIds", "PrefixListIds"},
-    {"*", "UserIdGroupPairs", "Groups"},
+    {"*", "*.IpRanges", "IpRanges"},
+    {"*", "*.Ipv6Ranges", "Ipv6Ranges"},
+    {"*", "*.PrefixListIds", "PrefixListIds"},
+    {"*", "*.UserIdGroupPairs", "Groups"},
 };
 
 struct writer {
@@ -30,20 +37,24 @@ struct writer {
     struct buf name;
 };
 
-static void add_list_name(struct writer *writer, const char *list)
+static void add_name(struct writer *writer, const char *key, bool is_list)
 {
-    if (writer->dialect == FORM_QUERY) {
-        buf_adds(&writer->name, list);
+    struct buf *name = &writer->name;
+    buf_adds(name, name->len ? "." : "");
+    size_t stem = name->len;
+    buf_adds(name, key);
+    if (writer->dialect != FORM_EC2)
         return;
-    }
-    for (size_t i = 0; i < ARRAY_LEN(ec2_lists); i++) {
-        if (streq(ec2_lists[i].list, list) &&
-            fnmatch(ec2_lists[i].operation, writer->operation, 0) == 0) {
-            buf_adds(&writer->name, ec2_lists[i].on_wire);
+    for (size_t i = 0; i < ARRAY_LEN(ec2_names); i++) {
+        if (fnmatch(ec2_names[i].operation, writer->operation, 0) == 0 &&
+            fnmatch(ec2_names[i].path, name->data, 0) == 0) {
+            buf_set_len(name, stem);
+            buf_adds(name, ec2_names[i].on_wire);
             return;
         }
     }
-    buf_add(&writer->name, list, strlen(list) - ends_with(list, "s"));
+    if (is_list && ends_with(key, "s"))
+        buf_set_len(name, name->len - (ends_with(key, "sses") || ends_with(key, "xes") ? 2 : 1));
 }
 
 static void add_pair(struct writer *writer, const char *value)
@@ -62,11 +73,7 @@ static void add_members(struct writer *writer, json_t *object)
     const char *key = NULL;
     json_t *member = NULL;
     json_object_foreach (object, key, member) {
-        buf_adds(&writer->name, stem ? "." : "");
-        if (json_is_array(member))
-            add_list_name(writer, key);
-        else
-            buf_adds(&writer->name, key);
+        add_name(writer, key, json_is_array(member));
         add_value(writer, member);
         buf_set_len(&writer->name, stem);
     }
