@@ -253,10 +253,11 @@ static struct error *cloud_remove(struct request *request)
     TRY(check_nothing_is_lost(&left, call_flag(request->call, "force")));
     AUTO(freep) char *name = xstrdup(aws_stack_text(&stack, "StackName"));
     term_say("remove",
-             "the stack '%s' in %s, with its role, %zu security group%s,\n"
-             "and its bucket, which holds uploaded data and the logs and files of %zu job%s",
-             name, stack.region, left.groups.len, plural(left.groups.len), left.jobs.len,
-             plural(left.jobs.len));
+             "the stack '%s' in %s, with its role and its bucket,\n"
+             "which holds uploaded data and the logs and files of %zu job%s",
+             name, stack.region, left.jobs.len, plural(left.jobs.len));
+    VEC_EACH (remnant, &left.remnants)
+        term_say("remove", "the %s %s in %s", remnant->what, remnant->id, remnant->region);
     if (dry_run)
         return NULL;
     TRY(confirm(request->call, "Remove all this for good?", false));

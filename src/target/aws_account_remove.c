@@ -4,13 +4,31 @@
 #include "cloud/s3.h"
 #include "store/job.h"
 
+/* What jobs make outside the stack. Machines are only looked for: a job's end is its own affair. */
+static const struct remnant_kind {
+    const char *name;
+    enum aws_service service;
+    const char *list, *items, *id;
+    const char *remove, *id_to_remove;
+} kinds[] = {
+    {"machine", AWS_EC2, "DescribeInstances", "reservationSet"},
+    {"disk", AWS_EC2, "DescribeVolumes", "volumeSet", "volumeId", "DeleteVolume", "VolumeId"},
+    {"security group", AWS_EC2, "DescribeSecurityGroups", "securityGroupInfo", "groupId",
+     "DeleteSecurityGroup", "GroupId"},
+    {"secret", AWS_SSM, "GetParametersByPath", "Parameters", "Name", "DeleteParameter", "Name"},
+};
+
 void aws_leftovers_release(struct aws_leftovers *leftovers)
 {
     strv_release(&leftovers->jobs);
     strv_release(&leftovers->under_way);
     strv_release(&leftovers->unpulled);
     strv_release(&leftovers->machines);
-    strv_release(&leftovers->groups);
+    VEC_EACH (remnant, &leftovers->remnants) {
+        free(remnant->id);
+        free(remnant->region);
+    }
+    free(leftovers->remnants.items);
 }
 
 static struct error *judge_job(struct store *store, const char *id, struct aws_leftovers *out)
@@ -42,56 +60,63 @@ static struct error *find_jobs(const char *profile, const char *bucket, const ch
     return NULL;
 }
 
-static struct aws_call listing(const char *operation, const char *region, const char *bucket)
+static struct aws_call listing(const struct remnant_kind *kind, const char *region,
+                               const char *bucket)
 {
-    return (struct aws_call){
-        .service = AWS_EC2,
-        .region = region,
-        .operation = operation,
-        .params = json_pack("{s:[{s:s, s:[s]}]}", "Filters", "Name", "tag:gpurig:store", "Values",
-                            bucket),
-        .all_pages = true,
-    };
+    json_t *params = kind->service == AWS_SSM ? json_pack("{s:s+}", "Path", "/gpurig/", bucket)
+                                              : json_pack("{s:[{s:s, s:[s]}]}", "Filters", "Name",
+                                                          "tag:gpurig:store", "Values", bucket);
+    return (struct aws_call){kind->service, region, kind->list, params, .all_pages = true};
 }
 
-static void read_listing(const struct aws_call *call, struct aws_leftovers *out)
+static void read_machines(const json_t *reservation, const char *region, struct strv *out)
 {
-    size_t i, j;
-    json_t *item, *machine;
-    json_array_foreach (json_object_get(call->reply, "securityGroupInfo"), i, item)
-        if (json_get_text(item, "groupId"))
-            strv_set(&out->groups, json_get_text(item, "groupId"), call->region);
-    json_array_foreach (json_object_get(call->reply, "reservationSet"), i, item)
-        json_array_foreach (json_object_get(item, "instancesSet"), j, machine) {
-            const char *id = json_get_text(machine, "instanceId");
-            const char *state = json_get_text(json_object_get(machine, "instanceState"), "name");
-            if (id && !streq(state, "terminated"))
-                strv_addf(&out->machines, "%s in %s", id, call->region);
-        }
+    size_t i;
+    json_t *machine;
+    json_array_foreach (json_object_get(reservation, "instancesSet"), i, machine) {
+        const char *id = json_get_text(machine, "instanceId");
+        const char *state = json_get_text(json_object_get(machine, "instanceState"), "name");
+        if (id && !streq(state, "terminated"))
+            strv_addf(out, "%s in %s", id, region);
+    }
+}
+
+static void read_listing(const struct remnant_kind *kind, const struct aws_call *call,
+                         struct aws_leftovers *out)
+{
+    size_t i;
+    json_t *item;
+    json_array_foreach (json_object_get(call->reply, kind->items), i, item) {
+        const char *id = kind->id ? json_get_text(item, kind->id) : NULL;
+        if (!kind->remove)
+            read_machines(item, call->region, &out->machines);
+        else if (id && !streq(json_get_text(item, "status"), "deleting"))
+            VEC_PUSH(&out->remnants,
+                     (struct aws_remnant){kind, kind->name, xstrdup(id), xstrdup(call->region)});
+    }
 }
 
 /* A region that the account may not look at is one that it could not have rented in. */
-static struct error *find_tagged(struct aws *aws, const char *bucket, const char *home,
-                                 struct aws_leftovers *out)
+static struct error *find_kind(struct aws *aws, const struct remnant_kind *kind,
+                               const struct strv *regions, const struct aws_stack *stack,
+                               struct aws_leftovers *out)
 {
-    AUTO(strv_release) struct strv regions = {0};
-    aws_enabled_regions(aws, home, &regions);
-    size_t count = 2 * regions.len;
-    AUTO(freep) struct aws_call *calls = xcalloc(count, sizeof *calls);
-    for (size_t i = 0; i < count; i++)
-        calls[i] = listing(i % 2 ? "DescribeSecurityGroups" : "DescribeInstances",
-                           regions.items[i / 2], bucket);
+    AUTO(freep) struct aws_call *calls = xcalloc(regions->len, sizeof *calls);
+    size_t count = 0;
+    VEC_EACH (region, regions)
+        if (kind->service == AWS_EC2 || streq(*region, stack->region))
+            calls[count++] = listing(kind, *region, aws_stack_output(stack, "Bucket"));
     aws_call_many(aws, calls, count);
 
     struct error *first = NULL;
     for (size_t i = 0; i < count; i++) {
         struct error *err = TAKE(calls[i].err);
-        first =
-            error_first(first, streq(calls[i].region, home) ? err : error_ignore(err, ERR_DENIED));
-        read_listing(&calls[i], out);
+        bool at_home = streq(calls[i].region, stack->region);
+        first = error_first(first, at_home ? err : error_ignore(err, ERR_DENIED));
+        read_listing(kind, &calls[i], out);
         aws_call_release(&calls[i]);
     }
-    return first;
+    return error_wrap(first, "cannot look for any %s", kind->name);
 }
 
 struct error *aws_leftovers_find(struct aws *aws, const char *profile,
@@ -101,23 +126,28 @@ struct error *aws_leftovers_find(struct aws *aws, const char *profile,
     if (!bucket)
         return NULL;
     TRY(error_wrap(find_jobs(profile, bucket, stack->region, out), "cannot list the jobs"));
-    return error_wrap(find_tagged(aws, bucket, stack->region, out), "cannot list the machines");
+    AUTO(strv_release) struct strv regions = {0};
+    aws_enabled_regions(aws, stack->region, &regions);
+    for (size_t i = 0; i < ARRAY_LEN(kinds); i++)
+        TRY(find_kind(aws, &kinds[i], &regions, stack, out));
+    return NULL;
 }
 
-static struct error *delete_group(struct aws *aws, const char *id_and_region)
+static struct error *delete_remnant(struct aws *aws, const struct aws_remnant *remnant)
 {
-    AUTO(freep) char *id = xstrndup(id_and_region, strcspn(id_and_region, "="));
-    struct error *err = aws_ask(aws, AWS_EC2, id_and_region + strlen(id) + 1, "DeleteSecurityGroup",
-                                json_pack("{s:s}", "GroupId", id), NULL);
-    return error_wrap(error_ignore(err, ERR_NOT_FOUND), "cannot delete the security group %s", id);
+    const struct remnant_kind *kind = remnant->kind;
+    struct error *err = aws_ask(aws, kind->service, remnant->region, kind->remove,
+                                json_pack("{s:s}", kind->id_to_remove, remnant->id), NULL);
+    return error_wrap(error_ignore(err, ERR_NOT_FOUND), "cannot delete the %s %s", kind->name,
+                      remnant->id);
 }
 
 struct error *aws_account_remove(struct aws *aws, struct aws_stack *stack,
                                  const struct aws_leftovers *leftovers, const struct notes *notes)
 {
-    /* Only the stack tells which groups are ours, so it goes last. */
-    VEC_EACH (group, &leftovers->groups)
-        TRY(delete_group(aws, *group));
+    /* Only the stack tells what is ours, so it goes last. */
+    VEC_EACH (remnant, &leftovers->remnants)
+        TRY(delete_remnant(aws, remnant));
     const char *name = aws_stack_output(stack, "Bucket");
     if (name) {
         struct s3_bucket bucket = s3_bucket(aws, name, stack->region);

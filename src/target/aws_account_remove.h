@@ -3,12 +3,21 @@
 
 #include "target/aws_stack.h"
 
+/* Something that a job left outside the stack. */
+struct aws_remnant {
+    const struct remnant_kind *kind;
+    const char *what; /* "disk", "security group" or "secret" */
+    char *id, *region;
+};
+
 struct aws_leftovers {
     struct strv jobs;      /* ids, of all in the bucket */
     struct strv under_way; /* of those that have not ended */
     struct strv unpulled;  /* of those with files that were not pulled, or a damaged record */
     struct strv machines;  /* "ID in REGION", of those that still exist */
-    struct strv groups;    /* security groups, as ID=REGION */
+    struct {
+        VEC(struct aws_remnant);
+    } remnants;
 };
 
 /* Changes nothing. */
@@ -16,7 +25,7 @@ MUST_USE struct error *aws_leftovers_find(struct aws *aws, const char *profile,
                                           const struct aws_stack *stack, struct aws_leftovers *out);
 void aws_leftovers_release(struct aws_leftovers *leftovers);
 
-/* Deletes the groups, all that the bucket holds, and the stack. It can be repeated. */
+/* Deletes the remnants, all that the bucket holds, and the stack. It can be repeated. */
 MUST_USE struct error *aws_account_remove(struct aws *aws, struct aws_stack *stack,
                                           const struct aws_leftovers *leftovers,
                                           const struct notes *notes);

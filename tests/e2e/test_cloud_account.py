@@ -236,10 +236,15 @@ def test_remove_loses_nothing_and_leaves_nothing(gpurig, cloud):
         GroupName="a", Description="a", TagSpecifications=ours("security-group")
     )
     theirs = ec2.create_security_group(GroupName="b", Description="b")["GroupId"]
-    assert "1 security group," in gpurig("cloud", "remove", "--dry-run").stderr
+    ec2.create_volume(AvailabilityZone="us-west-2a", Size=1, TagSpecifications=ours("volume"))
+    for name in (f"/gpurig/{bucket}/{job}", f"/gpurig/{bucket}2/{job}"):
+        cloud.client("ssm").put_parameter(Name=name, Value="a", Type="SecureString")
+    plan = gpurig("cloud", "remove", "--dry-run").stderr
+    assert all(f"the {kind} " in plan for kind in ("security group", "disk", "secret"))
     assert "--yes" in gpurig("cloud", "remove", check=1).stderr
     assert stacks(cloud) == ["gpurig"]
 
     gpurig("cloud", "remove", "aws", "--yes")
-    assert (stacks(cloud), s3.list_buckets()["Buckets"], cloud.leftovers()) == ([], [], [theirs])
+    assert stacks(cloud) == s3.list_buckets()["Buckets"] == []
+    assert cloud.leftovers() == [theirs, f"/gpurig/{bucket}2/{job}"]
     assert "no stack" in gpurig("cloud", "remove").stderr
