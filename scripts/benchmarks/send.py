@@ -6,7 +6,6 @@ store, and the job has begun. Both tools use an open shared connection.
 
 import os
 import shutil
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -62,14 +61,16 @@ class Race:
 
 
 def race_rows(race: Race, what: str) -> list[Row]:
-    def measure(first: bool, rounds: int, rsyncs: list[list[str]]) -> list[float]:
-        ours = [partial(race.gpurig, *options, first=first) for options in ([], ["--detach"])]
-        theirs = [partial(race.rsync, *options, first=first) for options in rsyncs]
-        return rig.in_turns(rounds, [*theirs, *ours])
+    def compare(first: bool, rounds: int) -> list[float]:
+        ours = partial(race.gpurig, "--detach", first=first)
+        return rig.in_turns(rounds, [ours, partial(race.rsync, first=first)])
 
-    rsync, synced, whole, sent = measure(True, ROUNDS, [[], ["--fsync"]])
-    race.rsync(first=False)
-    rsync_again, whole_again, sent_again = measure(False, ROUNDS + 2, [[]])
+    # The figures that have no target are taken once.
+    synced, whole = race.rsync("--fsync", first=True), race.gpurig(first=True)
+    sent, rsync = compare(first=True, rounds=ROUNDS)
+    race.gpurig("--detach", first=False)  # both copies are now there
+    sent_again, rsync_again = compare(first=False, rounds=ROUNDS + 2)
+    whole_again = race.gpurig(first=False)
     least = round(1 / MOST_SLOWER, 3)
     return [
         Row(f"{what}, first time", sent, "s", "rsync", rsync, min_ratio=least),
@@ -80,15 +81,19 @@ def race_rows(race: Race, what: str) -> list[Row]:
     ]
 
 
+def load_rows(what: str, write: Callable[[Path], None]) -> list[Row]:
+    with rig.client_and_server() as (person, guest):
+        write(person.cwd)
+        return race_rows(Race(person, guest), what)
+
+
+def small_rows() -> list[Row]:
+    return load_rows(f"{rig.MANY_FILES:,} small files", rig.write_many_files)
+
+
+def large_rows() -> list[Row]:
+    return load_rows("2 GB", lambda folder: rig.write_large_file(folder / "large", LARGE_MB))
+
+
 def run() -> list[Row]:
-    loads: dict[str, Callable[[Path], None]] = {
-        f"{rig.MANY_FILES:,} small files": rig.write_many_files,
-        "2 GB": lambda folder: rig.write_large_file(folder / "large", LARGE_MB),
-    }
-    rows = []
-    for what, write in loads.items():
-        with rig.client_and_server() as (person, guest):
-            write(person.cwd)
-            time.sleep(0.1)  # a file that was written this instant is always read again
-            rows += race_rows(Race(person, guest), what)
-    return rows
+    return small_rows() + large_rows()
