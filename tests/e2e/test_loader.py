@@ -35,7 +35,7 @@ def in_order(paths):
     ours = [
         path for path in paths if not re.search(r"^$|vdso|/host\d?$|/ld-linux|/libc\.so\.6", path)
     ]
-    return [os.path.normpath(os.path.join("/", path).replace("//", "/")) for path in ours]
+    return [os.path.normpath(os.path.join(layouts.CWD, path)) for path in ours]
 
 
 def assert_agree(real, model, label):
@@ -68,11 +68,12 @@ def test_the_model_agrees_with_ld_so_on_random_layouts(tmp_path, hosts, first):
     for seed in range(first, first + 250):
         root = tmp_path / str(seed)
         env, name = layouts.write(seed, root, system | {"/bin/host": hosts[seed % 3]})
-        enter = [shutil.which("unshare"), "--map-root-user", f"--root={root}", "--wd=/"]
+        enter = [shutil.which("unshare"), "--map-root-user", f"--root={root}", f"--wd={layouts.CWD}"]
         command = [*enter, "/bin/host", name]
         outcomes.append(subprocess.run(command, env=env, capture_output=True, text=True))
         words = [f"{key}={value}" for key, value in env.items()]
-        requests.append({"root": str(root), "env": words, "program": "/bin/host", "open": name})
+        place = {"root": str(root), "cwd": layouts.CWD, "env": words}
+        requests.append(place | {"program": "/bin/host", "open": name})
 
     models = ask(tmp_path, requests)
     pairs = zip(outcomes, models, requests, strict=True)

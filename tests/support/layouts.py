@@ -30,12 +30,14 @@ int main(int argc, char **argv)
 }
 """
 
+# No library lies in "/" itself: after one miss there, ld.so takes that folder for absent.
+CWD = "/w"
 NAMES = [f"lib{letter}.so.1" for letter in "abcde"]
-DIRS = ["/p", "/q", "/r", "/p/sub", f"/q/lib/{TRIPLET}", "/c", "/d", "/usr/lib", "/"]
+DIRS = ["/p", "/q", "/r", "/p/sub", f"/q/lib/{TRIPLET}", "/c", "/d", "/usr/lib", CWD]
 DIRS += [f"/r/{platform.machine()}", "/r/haswell", "/p/glibc-hwcaps/x86-64-v2"]
 DIRS += ["/c/glibc-hwcaps/x86-64-v2"]
-PARTS = ["/p", "/q", "/r/", "/p/sub", "$ORIGIN", "${ORIGIN}/sub", "$ORIGIN/../q", "/q/$LIB", "q"]
-PARTS += ["/r/$PLATFORM", "/absent", "/link", "/link/../q", "$ORIGINAL", ""]
+PARTS = ["/p", "/q", "/r/", "/p/sub", "$ORIGIN", "${ORIGIN}/sub", "$ORIGIN/../q", "/q/$LIB"]
+PARTS += ["/r/$PLATFORM", "/absent", "/link", "/link/../q", "$ORIGINAL", "../q", ""]
 
 
 @dataclass
@@ -168,4 +170,4 @@ def write(seed: int, root: Path, system: dict[str, Path]) -> tuple[dict[str, str
     if rng.random() < 0.15:
         (root / "pre.so").write_bytes(Library(rng.choice(NAMES), "V1", ["in_liba.so.1"]).encode())
         env["LD_PRELOAD"] = "/absent.so /pre.so"
-    return env, rng.choice([rng.choice(NAMES), rng.choice(files)[0].replace("//", "/")])
+    return env, rng.choice([rng.choice(NAMES), rng.choice(files)[0]])

@@ -1,6 +1,6 @@
 /*
  * Shows the loader model and the fatbin reader to tests, as one line of JSON for each request.
- * Requests come as lines of JSON: {root, env, program, open} or {fatbin}.
+ * Requests come as lines of JSON: {root, cwd, env, program, open} or {fatbin}.
  */
 #include <stdio.h>
 
@@ -29,7 +29,7 @@ static json_t *count_codes(const char *path)
 static json_t *load(const json_t *request)
 {
     static const char *const kinds[] = {"missing", "damaged", "version", "symbol", "stack"};
-    AUTO(facts_release) struct facts facts = {.cwd = "/"};
+    AUTO(facts_release) struct facts facts = {.cwd = json_get_text(request, "cwd") ?: "/"};
     if (error_failed(root_init(json_get_text(request, "root"), &facts.root)))
         return json_null();
     json_get_strv(request, "env", &facts.env);
