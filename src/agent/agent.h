@@ -10,6 +10,10 @@ MUST_USE struct error *agent_serve(void);
 enum { AGENT_LOCK_FD = 3 };
 MUST_USE struct error *agent_attempt(const char *id, int attempt);
 
+/* The same on a machine that was rented by this request: see target/aws_boot.sh. */
+MUST_USE struct error *agent_rented(const char *id, const char *token, const char *bucket,
+                                    const char *region, const char *switch_path);
+
 /* Takes the steps that are due for a job of this machine, as after a reboot. */
 MUST_USE struct error *agent_watch(const char *id);
 

@@ -13,7 +13,7 @@
 enum { PROC_FILE_LIMIT = 4 << 20, KILL_WAIT_MS = 10000 };
 
 /* Fields of /proc/PID/stat, counted from the one after the name. */
-enum { STAT_STATE = 0, STAT_PARENT = 1, STAT_THREADS = 17, STAT_CAUGHT = 31 };
+enum { STAT_STATE = 0, STAT_PARENT = 1, STAT_TIMES = 11, STAT_THREADS = 17, STAT_CAUGHT = 31 };
 
 void family_adopt_orphans(void)
 {
@@ -36,6 +36,14 @@ static const char *stat_field(const char *fields, int index)
     return fields;
 }
 
+static uint64_t cpu_ms_of(const char *fields)
+{
+    uint64_t ticks = 0;
+    for (int i = 0; i < 4; i++) /* user and system, its own and its children's */
+        ticks += strtoull(stat_field(fields, STAT_TIMES + i), NULL, 10);
+    return ticks * 1000 / (uint64_t)sysconf(_SC_CLK_TCK);
+}
+
 static void list_everyone(struct family *out)
 {
     AUTO(strv_release) struct strv pids = {0};
@@ -51,6 +59,7 @@ static void list_everyone(struct family *out)
                  (struct member){
                      .pid = (pid_t)strtol(*pid, NULL, 10),
                      .parent = (pid_t)strtol(stat_field(fields, STAT_PARENT), NULL, 10),
+                     .cpu_ms = cpu_ms_of(fields),
                      .catches_term =
                          strtoull(stat_field(fields, STAT_CAUGHT), NULL, 10) >> (SIGTERM - 1) & 1,
                  });

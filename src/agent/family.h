@@ -11,6 +11,7 @@
 struct member {
     pid_t pid, parent;
     bool catches_term;
+    uint64_t cpu_ms; /* with that of the children it has reaped */
 };
 
 struct family {

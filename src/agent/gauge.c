@@ -29,6 +29,8 @@ int64_t gauge_tick(void *context)
     AUTO(freep) char *ours = gpus_visible(gauge->claimed);
     gpus_keep_visible(&sample, ours);
     record_sample(gauge, &sample);
+    VEC_EACH (gpu, &sample)
+        gauge->busy_samples += gpu->use_percent > 0;
     AUTO(freep) char *warning = gpu_use_add(&gauge->use, &sample, NULL, clock_steady_ms());
     if (warning)
         note(&gauge->journal->notes, NOTE_WARNING, "gpu", "%s", warning);

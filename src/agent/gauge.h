@@ -8,6 +8,7 @@ struct gauge {
     const struct gpus *claimed;
     struct journal *journal;
     struct gpu_use use;
+    _Atomic uint64_t busy_samples;
 };
 
 /* Takes one sample, and returns the milliseconds until the next. */

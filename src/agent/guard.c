@@ -12,10 +12,12 @@
 #include "agent/family.h"
 #include "agent/host.h"
 #include "agent/journal.h"
+#include "agent/rented.h"
 #include "agent/script.h"
 #include "agent/worker.h"
 #include "agent/workspace.h"
 #include "base/clock.h"
+#include "job/cost.h"
 #include "watch/reconcile.h"
 #include "watch/watch.h"
 
@@ -25,6 +27,8 @@ enum { LOOK_EVERY_MS = 2000, AUTOSTART_AFTER_MS = 300, CANCEL_GRACE_MS = 5000 };
 struct guard {
     const char *id;
     int attempt;
+    int lock;
+    struct rented *rented; /* NULL on a server */
     struct job job;
     pid_t worker;
     int64_t told_ms; /* when the worker was told to end, or 0 */
@@ -48,11 +52,36 @@ static void arrange_autostart(const struct guard *guard)
     journal_warn(&journal, "reboot", error_hint(err, "run 'gpurig resume %s' then", guard->id));
 }
 
+static struct error *write_preempted(struct record *record, void *context)
+{
+    const struct guard *guard = context;
+    record->attempt.preempted |= record->attempt.number == guard->attempt;
+    return NULL;
+}
+
+static void tell_worker_to_end(struct guard *guard)
+{
+    guard->told_ms = clock_steady_ms();
+    kill(guard->worker, SIGTERM);
+}
+
+static void tend_machine(struct guard *guard)
+{
+    bool known = guard->rented->noticed;
+    rented_tend(guard->rented, &guard->job);
+    if (known || !guard->rented->noticed)
+        return;
+    error_free(job_change(&guard->job, write_preempted, guard));
+    tell_worker_to_end(guard);
+}
+
 /* Ends the worker if the record says so. Returns the milliseconds until the next look. */
 static int64_t look(struct guard *guard)
 {
     AUTO(error_freep) struct error *err = job_refresh(&guard->job);
-    struct record *record = &guard->job.record;
+    if (guard->rented)
+        tend_machine(guard);
+    const struct record *record = &guard->job.record;
     bool fenced = error_is(err, ERR_NOT_FOUND) || record->attempt.number != guard->attempt ||
                   record->attempt.outcome == OUTCOME_LOST;
     if (fenced) {
@@ -60,9 +89,8 @@ static int64_t look(struct guard *guard)
     } else if (guard->told_ms) {
         if (record->wish == WISH_CANCEL && clock_steady_ms() - guard->told_ms >= CANCEL_GRACE_MS)
             kill(guard->worker, SIGQUIT);
-    } else if (reconcile(record, SEEN_RUNNING, clock_wall_ms()).action == ACTION_END) {
-        guard->told_ms = clock_steady_ms();
-        kill(guard->worker, SIGTERM);
+    } else if (job_must_end(record, clock_wall_ms())) {
+        tell_worker_to_end(guard);
     }
     int64_t left_ms = record_deadline_ms(record) - clock_wall_ms();
     return left_ms > 0 ? SMALLER(left_ms + 1, LOOK_EVERY_MS) : LOOK_EVERY_MS;
@@ -72,7 +100,7 @@ static void attend(struct guard *guard)
 {
     sigset_t taken;
     guard_signals(&taken);
-    int64_t autostart_at_ms = clock_steady_ms() + AUTOSTART_AFTER_MS;
+    int64_t autostart_at_ms = guard->rented ? 0 : clock_steady_ms() + AUTOSTART_AFTER_MS;
     for (int64_t wait_ms = AUTOSTART_AFTER_MS; !family_reap(guard->worker, &(int){0});) {
         struct timespec timeout = {wait_ms / SECOND_MS, wait_ms % SECOND_MS * 1000000};
         int number = sigtimedwait(&taken, NULL, &timeout);
@@ -99,7 +127,7 @@ static struct error *settle(struct job *job, int attempt)
         if (record->attempt.number != attempt || record->attempt.outcome ||
             !record->attempt.agent_pid)
             return NULL;
-        reconcile(&job->record, SEEN_GONE, clock_wall_ms());
+        reconcile_loss(&job->record, clock_wall_ms());
         struct error *err = job_commit(job);
         if (!error_is(err, ERR_CONFLICT))
             return err;
@@ -112,12 +140,27 @@ static struct error *clear_up(struct guard *guard)
     family_end(0);
     workspace_unlink(guard->id, "reserve");
     TRY(settle(&guard->job, guard->attempt));
+    if (guard->rented)
+        return NULL; /* the next attempt gets another machine */
     bool over = job_state_is_final(guard->job.record.state);
     if (over)
         host_forget(&guard->job.record);
-    close(AGENT_LOCK_FD);
+    closep(&guard->lock);
     /* A machine that is going down takes the job up again when it is back. */
     return over || guard->signalled ? NULL : agent_watch(guard->id);
+}
+
+static struct error *open_job(struct guard *guard)
+{
+    guard->job.store = store_of_this_machine();
+    return job_open(guard->job.store, guard->id, &guard->job);
+}
+
+static void guard_release(struct guard *guard)
+{
+    job_release(&guard->job);
+    store_freep(&guard->job.store);
+    closep(&guard->lock);
 }
 
 static struct error *be_worker(struct guard *guard, pid_t parent)
@@ -130,41 +173,55 @@ static struct error *be_worker(struct guard *guard, pid_t parent)
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     family_adopt_orphans();
 
+    AUTO(error_freep)
     struct error *err = getppid() == parent ? worker_run(guard->id, guard->attempt) : NULL;
-    return getppid() == parent ? err : error_first(err, clear_up(guard));
+    if (getppid() != parent) {
+        TRY(open_job(guard));
+        TRY(clear_up(guard));
+    }
+    return TAKE(err);
 }
 
-static void guard_release(struct guard *guard)
-{
-    job_release(&guard->job);
-}
-
-struct error *agent_attempt(const char *id, int attempt)
+/* Returns in both processes. Each opens its store afterwards, since a store may have threads. */
+static struct error *run_both(struct guard *guard)
 {
     sigset_t taken;
     guard_signals(&taken);
     sigprocmask(SIG_BLOCK, &taken, NULL);
+    family_adopt_orphans();
+    pid_t self = getpid();
+    guard->worker = fork();
+    if (guard->worker < 0)
+        return error_errno("cannot start the worker");
+    if (guard->worker == 0)
+        return be_worker(guard, self);
+    TRY(open_job(guard));
+    attend(guard);
+    return clear_up(guard);
+}
+
+struct error *agent_attempt(const char *id, int attempt)
+{
     if (fcntl(AGENT_LOCK_FD, F_SETFD, FD_CLOEXEC) < 0)
         return error_new(ERR_USAGE, "an attempt is started by 'gpurig run', not by hand");
-    family_adopt_orphans();
+    AUTO(guard_release) struct guard guard = {id, attempt, AGENT_LOCK_FD};
+    return run_both(&guard);
+}
 
-    AUTO(store_freep) struct store *store = store_of_this_machine();
-    AUTO(guard_release) struct guard guard = {.id = id, .attempt = attempt};
-    TRY(job_open(store, id, &guard.job));
-    pid_t self = getpid();
-    guard.worker = fork();
-    if (guard.worker < 0)
-        return error_errno("cannot start the worker");
-    if (guard.worker == 0)
-        return be_worker(&guard, self);
-    attend(&guard);
-    return clear_up(&guard);
+struct error *agent_rented(const char *id, const char *token, const char *bucket,
+                           const char *region, const char *switch_path)
+{
+    AUTO(rented_leave) struct rented rented = {switch_path};
+    AUTO(guard_release) struct guard guard = {id, .lock = -1, .rented = &rented};
+    TRY(rented_arrive(id, token, bucket, region, &guard.attempt));
+    TRY(workspace_lock(id, &guard.lock));
+    return run_both(&guard);
 }
 
 struct error *agent_watch(const char *id)
 {
     AUTO(target_freep) struct target *here = NULL;
-    TRY(target_new(NULL, &here));
+    TRY(target_new(NULL, NULL, &here));
     TRY(here->ops->reach(here));
     AUTO(job_release) struct job job = {0};
     struct error *err = job_open(here->store, id, &job);

@@ -8,7 +8,7 @@
 #include "agent/agent.h"
 #include "agent/autostart.h"
 #include "agent/family.h"
-#include "agent/restore.h"
+#include "agent/mount.h"
 #include "agent/workspace.h"
 #include "base/clock.h"
 #include "base/dirs.h"
@@ -169,6 +169,6 @@ struct error *host_release(const char *id, bool folder, bool all)
     AUTO(store_freep) struct store *store = store_of_this_machine();
     TRY(error_ignore(release_workspace(store, id, folder, all), ERR_NOT_FOUND));
     if (all)
-        restore_forget_data(store);
+        mount_forget_data(store);
     return NULL;
 }

@@ -103,12 +103,8 @@ void journal_end_output(struct journal *journal)
 void journal_sync(struct journal *journal)
 {
     pthread_mutex_lock(&journal->lock);
-    bool any = journal->log_len > 0;
+    if (journal->log_len)
+        append(journal, "log", &(struct buf){0}, true);
+    error_free(journal->store->ops->flush(journal->store));
     pthread_mutex_unlock(&journal->lock);
-
-    /* With a handle of its own, so that the job's output does not wait for the disk. */
-    AUTO(store_freep) struct store *store = store_of_this_machine();
-    AUTO(freep) char *key = job_stream_key(journal->id, "log", journal->attempt);
-    if (any)
-        error_free(store->ops->append(store, key, "", 0, true));
 }

@@ -14,7 +14,8 @@ struct journal {
     const char *id;
     int attempt;
     struct redactor redactor;
-    uint64_t log_len, dropped;
+    _Atomic uint64_t log_len;
+    uint64_t dropped;
 };
 
 /* `id` is borrowed, and the journal must not move. */
@@ -28,7 +29,7 @@ void journal_log(struct journal *journal, const void *data, size_t len);
 /* Ends the output of one script. */
 void journal_end_output(struct journal *journal);
 
-/* Makes the log so far survive a power cut. */
+/* Makes the log so far survive the machine, and lets readers see every event. */
 void journal_sync(struct journal *journal);
 
 /* Appends a line to another of the attempt's streams. */

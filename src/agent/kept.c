@@ -48,7 +48,7 @@ void kept_start(struct kept *kept, const struct record *record)
         patterns_add(&kept->patterns, "", *line);
 
     VEC_EACH (input, &record->inputs)
-        if (input->kind == INPUT_DATA)
+        if (input->kind == INPUT_DATA || input->bucket)
             strv_add(&kept->data, input->dest);
     VEC_EACH (path, &spec->keep_outside) {
         char *prefix =

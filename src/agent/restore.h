@@ -18,6 +18,3 @@ MUST_USE struct error *restore_read(const struct job *job, const struct snapshot
 /* Lays a snapshot over the working folder and the kept paths outside it. It may be empty. */
 MUST_USE struct error *restore_snapshot(const struct job *job, const struct manifest *snapshot,
                                         const struct notes *notes);
-
-/* Removes the shared copies of data that the store no longer has. */
-void restore_forget_data(struct store *store);

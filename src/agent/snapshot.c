@@ -18,6 +18,7 @@ struct commit {
     const struct series *series;
     struct snapshot snapshot;
     bool leftovers, only_logs;
+    uint64_t bytes_put;
 };
 
 struct error *attempt_check_fence(const struct record *record, const struct attempt *ours)
@@ -79,7 +80,7 @@ static struct error *stage_all(const struct series *series, const struct draft *
 /* Reads from `stage`, which it empties as it goes; or, if that is NULL, from the files themselves.
  */
 static struct error *store_draft(const struct series *series, struct draft *draft,
-                                 const char *stage, struct snapshot *out)
+                                 const char *stage, struct commit *out)
 {
     AUTO(freep) char *prefix = job_objects_prefix(series->job.record.id);
     AUTO(packer_release) struct packer packer = {.objects = {series->job.store, prefix}};
@@ -97,8 +98,9 @@ static struct error *store_draft(const struct series *series, struct draft *draf
     TRY(packer_finish(&packer));
 
     struct manifest difference = draft_difference(&draft->view);
-    manifest_measure(&difference, &out->files, &out->bytes);
-    struct error *err = packer_seal(&packer, &difference, &out->tree);
+    manifest_measure(&difference, &out->snapshot.files, &out->snapshot.bytes);
+    struct error *err = packer_seal(&packer, &difference, &out->snapshot.tree);
+    out->bytes_put = packer.bytes_put;
     free(difference.items);
     return err;
 }
@@ -107,6 +109,9 @@ static struct error *enter(struct record *record, void *context)
 {
     struct commit *commit = context;
     TRY(attempt_check_fence(record, &commit->series->attempt));
+    struct rental *rental = hire_open_rental(&record->hire);
+    if (rental && rental->abroad)
+        rental->bytes_moved += commit->bytes_put;
     if (commit->leftovers) {
         record_add_leftovers(record, commit->snapshot);
         return NULL;
@@ -133,7 +138,7 @@ static struct error *collect(const struct series *series)
 }
 
 static struct error *stage_and_store(struct series *series, struct draft *draft,
-                                     const struct take *take, struct snapshot *out)
+                                     const struct take *take, struct commit *out)
 {
     if (!take->still_at_rest)
         return store_draft(series, draft, NULL, out);
@@ -166,7 +171,7 @@ struct error *snapshot_take(struct series *series, const struct manifest *look,
     AUTO(draft_release) struct draft draft = {0};
     draft_make(&series->saved, look, &take->scope, &draft);
 
-    struct error *err = stage_and_store(series, &draft, take, &commit.snapshot);
+    struct error *err = stage_and_store(series, &draft, take, &commit);
     if (!err)
         err = job_change(&series->job, enter, &commit);
     if (err) {

@@ -7,6 +7,8 @@
 #include "agent/checkup.h"
 #include "agent/family.h"
 #include "agent/gauge.h"
+#include "agent/idle.h"
+#include "agent/last_save.h"
 #include "agent/restore.h"
 #include "agent/saver.h"
 #include "agent/strays.h"
@@ -91,12 +93,14 @@ static struct error *write_outcome(struct record *record, void *context)
     const struct worker *worker = context;
     TRY(check_fence(record, worker));
     AUTO(freep) char *text = worker->reason ? error_text(worker->reason) : NULL;
+    if (record->attempt.preempted && worker->attempt.outcome == OUTCOME_INTERRUPTED)
+        replace_string(&text, xstrdup("the machine was preempted"));
     AUTO(freep) char *reason = journal_redact(&worker->journal, text);
     AUTO(freep) char *hint = journal_redact(&worker->journal, error_find_hint(worker->reason));
     record_end_attempt(record, worker->attempt.outcome, worker->attempt.ended_ms, reason, hint);
     record->attempt.exit_code = worker->attempt.exit_code;
     record->attempt.folder_saved = worker->attempt.folder_saved;
-    reconcile(record, SEEN_RUNNING, clock_wall_ms());
+    reconcile_outcome(record, clock_wall_ms());
     return NULL;
 }
 
@@ -224,6 +228,7 @@ static struct error *run_attended(struct worker *worker, struct saver *saver,
     struct script run =
         equipment_script(&worker->equipment, &worker->journal, "run", worker->job.record.spec.run);
     saver->script = &run;
+    const struct record *record = &worker->job.record;
     struct strays strays = {&saver->series.kept, &saver->bytes_seen, &worker->journal.notes};
     AUTO(gauge_release) struct gauge gauge = {&worker->equipment.claim.gpus, &worker->journal};
     const char *patience = strv_get(&worker->equipment.exported, "GPURIG_IDLE_WARNING");
@@ -234,17 +239,14 @@ static struct error *run_attended(struct worker *worker, struct saver *saver,
     struct ticker saving = {saver_tick, saver, SMALLER(saver->quiet.period_ms, SECOND_MS)};
     AUTO(ticker_stop) struct ticker looking = {strays_tick, &strays, SECOND_MS};
     AUTO(ticker_stop) struct ticker gauging = {gauge_tick, &gauge, SECOND_MS};
+    struct idle idle = {record->hire.terms ? record->spec.limits.idle_ms : 0, saver, &gauge,
+                        &worker->journal};
+    AUTO(ticker_stop) struct ticker idling = {idle_tick, &idle, SECOND_MS};
+    TRY(ticker_start(&idling));
     TRY(ticker_start(&saving));
     TRY(ticker_start(&gauging));
     TRY(ticker_start(&looking));
     return script_run(&run, end);
-}
-
-static struct error *unsaved(const struct saver *saver, struct error *cause)
-{
-    struct error *err = error_wrap(cause, "the job's last files could not be saved");
-    return error_hint(err, "they are still in '%s'; make room there, then run 'gpurig pull %s'",
-                      saver->series.kept.workdir, saver->series.job.record.id);
 }
 
 static void save_at_end(struct worker *worker, struct saver *saver, const struct script_end *end)
@@ -263,17 +265,16 @@ static void save_at_end(struct worker *worker, struct saver *saver, const struct
         return;
     }
     journal_sync(&worker->journal);
-    struct error *err =
-        end->clean ? saver_save_whole(saver) : saver_save_torn(saver, end->steady_ms);
+    struct error *err = last_save(saver, end, &worker->equipment.exported);
     const char *unreadable = saver->series.kept.unreadable;
     attempt->folder_saved = !err && !unreadable;
     if (unreadable)
         note(&worker->journal.notes, NOTE_WARNING, "files",
              "'%s' cannot be read, so it stays in '%s'", unreadable, saver->series.kept.workdir);
     if (err && attempt->outcome == OUTCOME_FINISHED)
-        conclude(worker, OUTCOME_UNSAVED, unsaved(saver, err));
+        conclude(worker, OUTCOME_UNSAVED, err);
     else if (err)
-        journal_warn(&worker->journal, "files", unsaved(saver, err));
+        journal_warn(&worker->journal, "files", err);
 }
 
 static struct error *run_and_save(struct worker *worker)
@@ -327,5 +328,6 @@ struct error *worker_run(const char *id, int attempt)
              worker.attempt.outcome == OUTCOME_SETUP_FAILED)
         worker.reason = checkup_after(&worker.equipment, &worker.journal, worker.reason);
     workspace_unlink(id, "reserve");
+    journal_sync(&worker.journal);
     return job_change(&worker.job, write_outcome, &worker);
 }

@@ -1,4 +1,5 @@
 sources += files(
+  'base64.c',
   'buf.c',
   'clock.c',
   'cursor.c',

@@ -20,6 +20,13 @@ struct shown show_bytes(uint64_t bytes)
     return shown;
 }
 
+struct shown show_usd(double usd)
+{
+    struct shown shown;
+    snprintf(shown.text, sizeof shown.text, "$%.*f", usd < 0.0005 ? 0 : usd < 0.0995 ? 3 : 2, usd);
+    return shown;
+}
+
 struct shown show_duration(int64_t ms)
 {
     static const struct {

@@ -10,6 +10,9 @@ struct shown {
 /* "512 B", "1.5 MB", "20 GB": powers of 1000. */
 struct shown show_bytes(uint64_t bytes);
 
+/* "$12.50", "$0.004", "$0". */
+struct shown show_usd(double usd);
+
 /* "0.4s", "12s", "3m05s", "1h52m", "2d4h". */
 struct shown show_duration(int64_t ms);
 

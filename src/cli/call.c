@@ -132,3 +132,16 @@ void call_report(struct call *call, struct error *err)
         call->status = EXIT_PROBLEM;
     error_free(err);
 }
+
+struct error *call_confirm(const struct call *call, const char *question, bool by_default)
+{
+    if (call_flag(call, "yes"))
+        return NULL;
+    if (!term_can_ask())
+        return error_hint(
+            error_new(ERR_FAILED, "nothing was changed"), "--yes accepts this plan");
+    char answer = term_ask("  %s [%s] ", question, by_default ? "Y/n" : "y/N");
+    return answer == 'y' || (by_default && answer == '\n')
+               ? NULL
+               : error_new(ERR_FAILED, "nothing was changed");
+}

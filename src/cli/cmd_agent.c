@@ -15,6 +15,9 @@ static struct error *cmd_agent(struct call *call)
         return workspace_sweep();
     if (job_id_is_valid(id) && streq(role, "watch"))
         return agent_watch(id);
+    if (job_id_is_valid(id) && streq(role, "rented") && call_arg(call, 5))
+        return agent_rented(id, call_arg(call, 2), call_arg(call, 3), call_arg(call, 4),
+                            call_arg(call, 5));
     if (job_id_is_valid(id) && streq(role, "shell"))
         return agent_shell(id, call->args.items + 2, call->args.len - 2);
     if (job_id_is_valid(id) && streq(role, "attempt") && call_arg(call, 2)) {

@@ -4,6 +4,7 @@
 #include "cli/follow.h"
 #include "cli/new_limits.h"
 #include "cli/term.h"
+#include "job/cost.h"
 #include "watch/reconcile.h"
 #include "watch/watch.h"
 
@@ -20,6 +21,9 @@ static struct error *write_resume(struct record *record, void *call)
     if (record_deadline_ms(record) && record_deadline_ms(record) <= clock_wall_ms())
         return error_hint(error_new(ERR_USAGE, "the deadline of job %s has passed", record->id),
                           "give it more time, as with --deadline +2h");
+    if (limit_reached(record, clock_wall_ms()) == LIMIT_BUDGET)
+        return error_hint(error_new(ERR_USAGE, "the budget of job %s is spent", record->id),
+                          "give it a larger one with --budget");
     record_resume(record);
     return NULL;
 }

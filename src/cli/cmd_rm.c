@@ -28,9 +28,8 @@ static struct error *make_removable(struct session *session, const char *id, boo
         return error_ignore(force ? error_ignore(err, ERR_CORRUPT) : err, ERR_NOT_FOUND);
     TRY(error_ignore(watch_look(session->target, &session->job, &(bool){false}), ERR_NO_SPACE));
     if (!force)
-        return check_nothing_is_lost(&session->job.record);
-    return job_state_is_final(session->job.record.state) ? NULL
-                                                         : follow_wish(session, WISH_CANCEL, NULL);
+        TRY(check_nothing_is_lost(&session->job.record));
+    return record_is_settled(&session->job.record) ? NULL : follow_wish(session, WISH_CANCEL, NULL);
 }
 
 static struct error *remove_job(const struct call *call, const char *word)
@@ -45,6 +44,8 @@ static struct error *remove_job(const struct call *call, const char *word)
     struct error *err = session_reach(target, &session.target);
     TRY(error_hint(err, "if that machine is gone for good, --forget takes the job off the list"));
     TRY(make_removable(&session, id, call_flag(call, "force") || call_flag(call, "yes")));
+    if (session.job.record.hire.terms)
+        TRY(session_remember(&session)); /* for what it has cost */
     TRY(session_erase(&session, id));
     term_say("removed", "%s", id);
     return NULL;

@@ -1,10 +1,9 @@
 #include "base/clock.h"
 #include "base/file.h"
-#include "base/show.h"
 #include "base/text.h"
 #include "cli/follow.h"
+#include "cli/plan.h"
 #include "cli/term.h"
-#include "cli/upload.h"
 #include "job/load.h"
 #include "watch/watch.h"
 
@@ -23,7 +22,9 @@ static const struct option_row options[] = {
     {"deadline", 0, "TIME", "save and stop so long after now"},
     {"budget", 0, "USD", "the most that rented machines may cost"},
     {"spot", 0, NULL, "rent spot machines"},
-    {"image", 0, "NAME", "a machine or container image"},
+    {"image", 0, "NAME", "the AMI that a rented machine starts from"},
+    {"subnet", 0, "ID", "rent in this subnet, instead of the default VPC"},
+    OPTION_PROFILE,
     {"name", 'n', "NAME", "call the job this"},
     OPTION_OUT,
     OPTION_DETACH,
@@ -83,40 +84,6 @@ static struct error *choose_target(const struct spec *spec, const char **out)
     return NULL;
 }
 
-static struct error *show_plan(const struct call *call, const struct spec *spec, const char *where)
-{
-    AUTO(target_freep) struct target *target = NULL;
-    TRY(target_new(where, &target));
-    AUTO(upload_release) struct upload upload = {0};
-    TRY(upload_survey(spec, call_value(call, "out"), false, &upload));
-    uint64_t files = 0, bytes = 0;
-    upload_measure(&upload, &files, &bytes);
-
-    AUTO(json_freep)
-    json_t *plan = json_pack("{sssosIsI}", "target", target->name, "spec", spec_to_json(spec),
-                             "files", (json_int_t)files, "bytes", (json_int_t)bytes);
-    if (call_flag(call, "json")) {
-        json_print(plan);
-        return NULL;
-    }
-    AUTO(buf_release) struct buf text = {0};
-    buf_addf(&text, "job     %s on %s\nsend    %llu file%s, %s\n", spec->name, target->name,
-             (unsigned long long)files, plural(files), show_bytes(bytes).text);
-    if (spec->limits.deadline_ms)
-        buf_addf(&text, "limits  stops after %s\n", show_duration(spec->limits.deadline_ms).text);
-    const char *const scripts[][2] = {{"setup", spec->setup}, {"run", spec->run}};
-    for (size_t i = 0; i < ARRAY_LEN(scripts); i++) {
-        AUTO(strv_release) struct strv lines = {0};
-        strv_split(&lines, scripts[i][1] ? scripts[i][1] : "", "\n");
-        VEC_EACH (line, &lines)
-            buf_addf(&text, "%-7s %s\n", line == lines.items ? scripts[i][0] : "", *line);
-    }
-    AUTO(buf_release) struct buf safe = {0};
-    buf_add_printable(&safe, buf_str(&text), true);
-    fputs(buf_str(&safe), stdout);
-    return NULL;
-}
-
 static void note_taken(void *taken, UNUSED const struct index_row *row)
 {
     *(bool *)taken = true;
@@ -135,12 +102,23 @@ static struct error *choose_id(struct session *session, struct record *record)
     return NULL;
 }
 
-static struct error *send_inputs(const struct call *call, struct session *session)
+static struct error *agree_and_send(const struct call *call, struct session *session)
 {
     struct record *record = &session->job.record;
+    const char *out = call_value(call, "out");
+    TRY(plan_reach(call, session->target));
     AUTO(upload_release) struct upload upload = {0};
-    TRY(upload_survey(&record->spec, session->out_dir, true, &upload));
-    return upload_send(&upload, session->target->store, call_flag(call, "yes"), record);
+    TRY(upload_survey(&record->spec, out, true, &upload));
+    TRY(plan_agree(call, session->target, &upload, record));
+
+    TRY(index_open(&session->index));
+    session->job.store = session->target->store;
+    TRY(choose_id(session, record));
+    AUTO(freep) char *usual = xasprintf("gpurig-out/%s", record->id);
+    session->out_dir = path_absolute(out ? out : usual);
+    term_say("job", "%s on %s", record->id, session->target->name);
+    return upload_send(&upload, session->target->store,
+                       call_flag(call, "yes") || session->target->ops->rents, record);
 }
 
 /* The index comes first, so that no job runs which `ps` does not know of. */
@@ -169,23 +147,17 @@ static struct error *cmd_run(struct call *call)
     TRY(choose_target(&record->spec, &where));
     if (out && (!*out || (file_exists(out) && !dir_exists(out))))
         return error_new(ERR_USAGE, "--out must name a folder, and '%s' is none", out);
-    if (call_flag(call, "dry-run"))
-        return show_plan(call, &record->spec, where);
+    TRY(session_target(where, call_value(call, "profile"), &session.target));
+    TRY(session.target->ops->check(session.target, &record->spec));
+    if (call_flag(call, "dry-run")) {
+        AUTO(upload_release) struct upload upload = {0};
+        TRY(upload_survey(&record->spec, out, false, &upload));
+        return plan_print(call, session.target, &upload, record);
+    }
 
     call->status = EXIT_COULD_NOT_RUN;
-    TRY(session_reach(where, &session.target));
-    TRY(session.target->ops->check(session.target, &record->spec));
-    TRY(index_open(&session.index));
-    session.job.store = session.target->store;
-    TRY(choose_id(&session, record));
-    AUTO(freep) char *usual = xasprintf("gpurig-out/%s", record->id);
-    session.out_dir = path_absolute(out ? out : usual);
-
-    term_say("job", "%s on %s", record->id, session.target->name);
-    TRY(send_inputs(call, &session));
+    TRY(agree_and_send(call, &session));
     TRY(submit(&session, &secrets));
-    if (record_deadline_ms(record))
-        term_say("limits", "stops by %s", show_time(record_deadline_ms(record)).text);
     return follow_to_the_end(&session, 1, call);
 }
 
@@ -195,6 +167,7 @@ const struct verb verb_run = {
     .summary = "Run a job, follow it, and bring back its files",
     .examples = "gpurig run -- python train.py --lr 0.01\n"
                 "gpurig run examples/rbm --on myserver --gpu any\n"
+                "gpurig run --on aws --gpu T4 --spot --budget 5 -- python train.py\n"
                 "gpurig run task.yaml --secret HF_TOKEN --deadline 8h --detach",
     .max_args = 1,
     .takes_command = true,

@@ -6,6 +6,7 @@ static struct error *cmd_ssh(struct call *call)
     AUTO(session_release) struct session session = {0};
     TRY(session_open(&session, call_arg(call, 0)));
     index_freep(&session.index);
+    TRY(session_enter_machine(&session));
     return session.target->ops->connect(session.target, &session.job.record, call->command);
 }
 

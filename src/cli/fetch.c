@@ -85,11 +85,18 @@ static struct error *fetch_newest(struct job *job, const struct fetch *fetch, co
     }
 }
 
+struct pulled {
+    const struct snapshot *whole; /* NULL if only some of it came */
+    uint64_t bytes;
+};
+
 static struct error *write_pulled(struct record *record, void *context)
 {
-    const struct snapshot *pulled = context, *newest = record_newest_files(record);
-    if (newest && hash_equal(newest->tree, pulled->tree))
+    const struct pulled *pulled = context;
+    const struct snapshot *newest = record_newest_files(record);
+    if (newest && pulled->whole && hash_equal(newest->tree, pulled->whole->tree))
         record->pulled = newest->serial;
+    record->hire.pulled_bytes += pulled->bytes;
     return NULL;
 }
 
@@ -137,13 +144,15 @@ struct error *fetch_files(struct session *session, const struct fetch *fetch, st
     TRY(err);
 
     const struct snapshot *newest = record_newest_files(&job->record);
-    bool whole = !is_partial(fetch) && (!newest || newest->serial == snapshot.serial);
-    if (whole && job_state_is_final(job->record.state)) {
-        /* The folder goes first, which makes room for the record on a full disk. */
+    bool whole = !is_partial(fetch) && (!newest || newest->serial == snapshot.serial) &&
+                 job_state_is_final(job->record.state);
+    /* The folder goes first, which makes room for the record on a full disk. */
+    if (whole)
         TRY(session->target->ops->release(session->target, &job->record, RELEASE_FOLDER));
-        if (snapshot.files && job->record.pulled != snapshot.serial)
-            TRY(error_ignore(job_change(job, write_pulled, &snapshot), ERR_NO_SPACE));
-    }
+    struct pulled pulled = {whole ? &snapshot : NULL,
+                            job->record.hire.terms ? count.bytes_fetched : 0};
+    if (pulled.bytes || (whole && snapshot.files && job->record.pulled != snapshot.serial))
+        TRY(error_ignore(job_change(job, write_pulled, &pulled), ERR_NO_SPACE));
     *out = (struct fetched){TAKE(dir), count.files, count.bytes};
     return NULL;
 }

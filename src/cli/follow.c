@@ -7,6 +7,7 @@
 #include "cli/fetch.h"
 #include "cli/interrupt.h"
 #include "cli/term.h"
+#include "job/cost.h"
 #include "watch/watch.h"
 
 enum { WAIT_MS = 500, FIRST_RETRY_MS = 250, LONGEST_RETRY_MS = 5000 };
@@ -23,12 +24,14 @@ static struct error *reconnect(struct session *session, struct tail *tail)
     bool told = false;
     for (int64_t nap_ms = FIRST_RETRY_MS; !interrupt_pending();
          nap_ms = SMALLER(2 * nap_ms, LONGEST_RETRY_MS)) {
+        /* A cloud needs no connection, so only a question shows whether it is back. */
         struct error *err = target->ops->reach(target);
+        if (!err)
+            err = watch_step(target, &session->job);
         if (!err && told)
             term_say("back", "connected to %s again", target->name);
         if (!error_is(err, ERR_UNREACHABLE))
-            return error_wrap(err, "job %s goes on, but cannot be followed",
-                              session->job.record.id);
+            return err;
         error_free(err);
         if (!told && tail)
             tail_break_line(tail);
@@ -51,7 +54,7 @@ static struct error *follow_once(struct session *session, struct tail *tail, boo
         TRY(tail_show(tail, &session->job, &more));
     if (tail && tail->reader_gone)
         return interrupted();
-    *ended = !more && job_state_is_final(session->job.record.state);
+    *ended = !more && record_is_settled(&session->job.record);
     return more || *ended ? NULL : job_wait(&session->job, WAIT_MS);
 }
 
@@ -62,6 +65,8 @@ struct error *follow(struct session *session, struct tail *tail)
             interrupt_pending() ? interrupted() : follow_once(session, tail, &ended);
         if (error_is(err, ERR_UNREACHABLE))
             err = error_first(error_ignore(err, ERR_UNREACHABLE), reconnect(session, tail));
+        if (error_is(err, ERR_DENIED))
+            err = error_wrap(err, "job %s goes on, but cannot be followed", session->job.record.id);
         if (err && tail)
             tail_break_line(tail);
         TRY(err);
@@ -73,11 +78,7 @@ struct error *follow(struct session *session, struct tail *tail)
 
 static struct error *write_wish(struct record *record, void *context)
 {
-    enum wish wish = *(const enum wish *)context;
-    if (!job_state_is_final(record->state))
-        record->wish = LARGER(record->wish, wish);
-    else if (record->state == JOB_STOPPED && wish == WISH_CANCEL)
-        record->state = JOB_CANCELLED;
+    record_wish(record, *(const enum wish *)context, clock_wall_ms());
     return NULL;
 }
 
@@ -95,6 +96,10 @@ static void say_how_to_return(const struct record *record)
     term_say("job",
              "%s goes on: 'gpurig logs -f %s' follows it, 'gpurig pull %s' fetches its files",
              record->id, record->id, record->id);
+    if (record->hire.terms)
+        term_say(
+            "note",
+            "its machine ends by itself; to go on after a preemption, it needs that or 'gpurig watch'");
 }
 
 /* Returns ERR_INTERRUPTED if the job is to be left running. */
@@ -118,28 +123,41 @@ static int exit_status(const struct record *record)
     if (record->state == JOB_SUCCEEDED)
         return 0;
     if (record->state != JOB_FAILED)
-        return record->at_limit ? EXIT_AT_LIMIT : EXIT_PROBLEM;
+        return record->limit != LIMIT_NONE ? EXIT_AT_LIMIT : EXIT_PROBLEM;
     return record->attempt.exit_code > 0 ? record->attempt.exit_code : EXIT_COULD_NOT_RUN;
+}
+
+static void add_cost(struct buf *line, const struct record *record)
+{
+    struct cost cost = cost_between(record, 0, clock_wall_ms() + 1);
+    buf_addf(line, " · about %s", show_usd(cost_total(cost)).text);
+    if (cost.spot_saved > 0)
+        buf_addf(line, " (on-demand: %s)", show_usd(cost_total(cost) + cost.spot_saved).text);
+    buf_adds(line, record->hire.rentals.len ? " · machine gone" : " · nothing was rented");
 }
 
 static void say_ending(const struct record *record, const struct fetched *fetched)
 {
-    AUTO(freep) char *files = fetched_describe(fetched);
-    const char *how = record->state == JOB_SUCCEEDED ? "done" : job_state_name(record->state);
+    static const char *const ways_on[] = {
+        [LIMIT_NONE] = "' goes on from its saved files",
+        [LIMIT_DEADLINE] = " --deadline +1h' gives it more time",
+        [LIMIT_BUDGET] = " --budget USD' goes on with a larger one",
+        [LIMIT_IDLE] = "' goes on from its saved files",
+    };
+    bool done = record->state == JOB_SUCCEEDED;
     int64_t took_ms = LARGER(record->attempt.ended_ms, record->created_ms) - record->created_ms;
-    AUTO(freep)
-    char *attempts = record->attempt.number > 1
-                         ? xasprintf(" · %d attempts", record->attempt.number)
-                         : xasprintf("%s", "");
-    term_say(how, "%s %s%s · %s", record->state == JOB_SUCCEEDED ? "in" : "after",
-             show_duration(took_ms).text, attempts, files);
+    AUTO(buf_release) struct buf line = {0};
+    buf_addf(&line, "%s %s", done ? "in" : "after", show_duration(took_ms).text);
+    if (record->attempt.number > 1)
+        buf_addf(&line, " · %d attempts", record->attempt.number);
+    if (record->hire.terms)
+        add_cost(&line, record);
+    AUTO(freep) char *files = fetched_describe(fetched), *remark = record_remark(record);
+    term_say(done ? "done" : job_state_name(record->state), "%s · %s", buf_str(&line), files);
 
-    if (record->at_limit && record->state == JOB_STOPPED)
-        term_say("next",
-                 "it reached its deadline; 'gpurig resume %s --deadline +1h' gives it more time",
-                 record->id);
-    else if (record->state == JOB_STOPPED)
-        term_say("next", "'gpurig resume %s' goes on from its saved files", record->id);
+    if (record->state == JOB_STOPPED)
+        term_say("next", "%s%s%s'gpurig resume %s%s", remark ? "it " : "", remark ? remark : "",
+                 remark ? "; " : "", record->id, ways_on[record->limit]);
     if (record->state != JOB_FAILED || !record->reason)
         return;
     AUTO(error_freep) struct error *err = error_new(ERR_FAILED, "%s", record->reason);
@@ -186,6 +204,8 @@ struct error *follow_to_the_end(struct session *session, int first_attempt, stru
 
     AUTO(fetched_release) struct fetched fetched = {0};
     TRY(fetch_patiently(session, &fetched));
+    if (record->hire.terms)
+        TRY(session_remember(session));
     say_ending(record, &fetched);
     session_print_json(session, call);
     call->status = exit_status(record);

@@ -1,34 +1,74 @@
 #include "cli/session.h"
 
+#include <math.h>
+
 #include "base/show.h"
 #include "base/text.h"
 #include "cli/term.h"
 #include "cli/verb.h"
+#include "job/cost.h"
 #include "store/inputs.h"
+#include "store/ledger.h"
 
 enum { MOST_NAMED = 5, SUGGESTED_FROM = 200 };
+
+static void give_terminal(struct target *target)
+{
+    target->notes = &term_notes;
+    target->may_prompt = term_can_ask();
+}
+
+struct error *session_target(const char *name, const char *profile, struct target **out)
+{
+    TRY(target_new(name, profile, out));
+    give_terminal(*out);
+    return NULL;
+}
 
 struct error *session_reach(const char *name, struct target **out)
 {
     AUTO(target_freep) struct target *target = NULL;
-    TRY(target_new(name, &target));
-    target->notes = &term_notes;
-    target->may_prompt = term_can_ask();
+    TRY(session_target(name, NULL, &target));
     TRY(target->ops->reach(target));
     *out = TAKE(target);
     return NULL;
+}
+
+struct error *session_enter_machine(struct session *session)
+{
+    if (!session->target->ops->open_machine)
+        return NULL;
+    struct target *machine = NULL;
+    TRY(session->target->ops->open_machine(session->target, &session->job, &machine));
+    session->job.store = NULL;
+    target_freep(&session->target);
+    session->target = machine;
+    give_terminal(machine);
+
+    /* A port that was only just opened may not let the first connection through. */
+    struct error *err = machine->ops->reach(machine);
+    return error_is(err, ERR_UNREACHABLE) && error_failed(err) ? machine->ops->reach(machine) : err;
 }
 
 /* `job/JOB` is the machine of that job. */
 struct error *session_reach_other(const char *name, struct target **out)
 {
     AUTO(session_release) struct session session = {0};
-    AUTO(freep) char *id = NULL, *its_target = NULL;
     const char *job = name ? skip_prefix(name, "job/") : NULL;
-    if (job)
-        TRY(session_find(&session, job, &id, &its_target));
-    const char *where = job ? its_target : name;
-    return !where || streq(where, "local") ? NULL : session_reach(where, out);
+    if (!name || streq(name, "local"))
+        return NULL;
+    if (job) {
+        TRY(session_open(&session, job));
+        TRY(session_enter_machine(&session));
+    } else {
+        TRY(session_target(name, NULL, &session.target));
+        if (!session.target->ops->ask)
+            return error_hint(error_new(ERR_USAGE, "'%s' is not one machine", name),
+                              "name a job's, as in --on job/JOB");
+        TRY(session.target->ops->reach(session.target));
+    }
+    *out = TAKE(session.target);
+    return NULL;
 }
 
 struct matches {
@@ -133,7 +173,7 @@ json_t *job_summary(const struct record *record, const char *target)
     json_object_set_new(json, "exit_code",
                         has_code ? json_integer(attempt->exit_code) : json_null());
     json_object_set_new(json, "cost_usd",
-                        json_real(0)); /* nothing is rented on one's own machines */
+                        json_real(round(cost_so_far(record, clock_wall_ms()) * 1e6) / 1e6));
     json_object_set_new(json, "created", time_or_null(record->created_ms));
     json_object_set_new(json, "ended",
                         time_or_null(over ? LARGER(attempt->ended_ms, record->created_ms) : 0));
@@ -156,12 +196,13 @@ struct error *index_put_job(struct index *index, const struct record *record, co
         .id = record->id,
         .name = record->spec.name,
         .target = target,
-        .under_way = !job_state_is_final(record->state),
+        .under_way = !record_is_settled(record),
         .created_ms = record->created_ms,
         .summary = buf_str(&text),
         .out_dir = out_dir,
     };
-    return index_put(index, &row);
+    TRY(index_put(index, &row));
+    return ledger_put(record);
 }
 
 struct error *session_remember(struct session *session)
@@ -179,6 +220,7 @@ struct error *session_erase(struct session *session, const char *id)
     TRY(job_remove(target->store, id));
     TRY(inputs_let_go(target->store, &ids));
     TRY(target->ops->release(target, &(struct record){.id = ids.items[0]}, RELEASE_ALL));
+    TRY(ledger_close(id, clock_wall_ms()));
     return index_remove(session->index, id);
 }
 

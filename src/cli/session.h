@@ -12,7 +12,8 @@ struct session {
     char *out_dir; /* where `run` meant its files to go; or NULL */
 };
 
-/* A target that speaks on the terminal, reached. */
+/* A target that speaks on the terminal; and such a one, reached. */
+MUST_USE struct error *session_target(const char *name, const char *profile, struct target **out);
 MUST_USE struct error *session_reach(const char *name, struct target **out);
 
 /* The same for a verb that can examine this machine by itself: then *out stays NULL. */
@@ -24,6 +25,9 @@ MUST_USE struct error *session_find(struct session *session, const char *word, c
 
 /* The same, and reads its record. Call session_release whether or not this succeeds. */
 MUST_USE struct error *session_open(struct session *session, const char *word);
+
+/* Makes the session's target the very machine that runs its job. The store is gone then. */
+MUST_USE struct error *session_enter_machine(struct session *session);
 
 /* Brings the index up to date with the record. */
 MUST_USE struct error *session_remember(struct session *session);

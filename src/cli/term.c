@@ -101,6 +101,15 @@ void term_warn(const char *format, ...)
     say(NULL, NOTE_WARNING, "", buf_str(&text));
 }
 
+void term_warn_of(struct error *err)
+{
+    AUTO(freep) char *text = error_text(err);
+    const char *hint = error_find_hint(err);
+    if (err)
+        term_warn("%s%s%s", text, hint ? "\n" : "", hint ? hint : "");
+    error_free(err);
+}
+
 void term_error(const struct error *err)
 {
     AUTO(freep) char *text = error_text(err);

@@ -54,7 +54,7 @@ static struct error *add_mounts(struct upload *upload, enum input_kind kind,
 {
     VEC_EACH (mount, mounts) {
         AUTO(freep) char *fetched = NULL;
-        if (spec_is_url(mount->source) && !fetch)
+        if (spec_is_bucket(mount->source) || (spec_is_url(mount->source) && !fetch))
             continue;
         if (spec_is_url(mount->source))
             TRY(fetch_url(mount->source, &fetched));
@@ -104,6 +104,16 @@ void upload_measure(const struct upload *upload, uint64_t *files, uint64_t *byte
         *files += its_files;
         *bytes += its_bytes;
     }
+}
+
+struct error *upload_unsent_bytes(const struct upload *upload, struct store *store, uint64_t *out)
+{
+    AUTO(packer_release) struct packer packer = {.objects = inputs_objects(store)};
+    TRY(packer_start(&packer));
+    *out = 0;
+    VEC_EACH (item, upload)
+        *out += parcel_unsent_bytes(&item->parcel, &packer);
+    return NULL;
 }
 
 /* The file or folder at the top of a tree that holds the most. */
@@ -190,9 +200,19 @@ static struct error *send_items(struct upload *upload, struct store *store, bool
     return NULL;
 }
 
+static void enter_buckets(struct record *record, enum input_kind kind, const struct mounts *mounts)
+{
+    VEC_EACH (mount, mounts)
+        if (spec_is_bucket(mount->source))
+            VEC_PUSH(&record->inputs,
+                     (struct input){kind, xstrdup(mount->dest), .bucket = xstrdup(mount->source)});
+}
+
 struct error *upload_send(struct upload *upload, struct store *store, bool agreed,
                           struct record *record)
 {
+    enter_buckets(record, INPUT_MOUNT, &record->spec.file_mounts);
+    enter_buckets(record, INPUT_DATA, &record->spec.data);
     if (!upload->len)
         return NULL;
     struct error *err = inputs_begin(store, record->id);

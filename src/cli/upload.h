@@ -21,6 +21,9 @@ MUST_USE struct error *upload_survey(const struct spec *spec, const char *out_di
                                      struct upload *upload);
 void upload_measure(const struct upload *upload, uint64_t *files, uint64_t *bytes);
 
+MUST_USE struct error *upload_unsent_bytes(const struct upload *upload, struct store *store,
+                                           uint64_t *out);
+
 /* Sends what the store lacks, and enters the inputs in the record. Unless `agreed`, it may ask. */
 MUST_USE struct error *upload_send(struct upload *upload, struct store *store, bool agreed,
                                    struct record *record);

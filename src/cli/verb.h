@@ -23,9 +23,9 @@ struct option_row {
     {                                 \
         "json", 0, NULL, "print JSON" \
     }
-#define OPTION_ON                                                   \
-    {                                                               \
-        "on", 0, "TARGET", "where: local (the default) or ssh/HOST" \
+#define OPTION_ON                                                                          \
+    {                                                                                      \
+        "on", 0, "TARGET", "where: local (the default), ssh/HOST, aws[/REGION] or job/JOB" \
     }
 #define OPTION_OUT                                                               \
     {                                                                            \
@@ -96,6 +96,9 @@ const char *call_arg(const struct call *call, size_t index);
 
 /* Prints an error, if there is one, and sets the exit status by it. Takes `err` over. */
 void call_report(struct call *call, struct error *err);
+
+/* Succeeds with --yes, or if the person agrees. Only with `by_default` is Enter enough. */
+MUST_USE struct error *call_confirm(const struct call *call, const char *question, bool by_default);
 
 void help_overview(void);
 void help_verb(const struct verb *verb);

@@ -1,6 +1,9 @@
 sources += files(
+  'cost.c',
   'draft.c',
   'event.c',
+  'fields.c',
+  'hire.c',
   'file/check.c',
   'file/decode.c',
   'file/dotenv.c',

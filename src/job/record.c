@@ -13,8 +13,11 @@ void record_release(struct record *record)
 {
     free(record->id);
     spec_release(&record->spec);
-    VEC_EACH (input, &record->inputs)
+    VEC_EACH (input, &record->inputs) {
         free(input->dest);
+        free(input->bucket);
+    }
+    hire_release(&record->hire);
     free(record->inputs.items);
     free(record->reason);
     free(record->hint);
@@ -27,6 +30,11 @@ void record_release(struct record *record)
 bool job_state_is_final(enum job_state state)
 {
     return state >= JOB_STOPPED;
+}
+
+bool record_is_settled(const struct record *record)
+{
+    return job_state_is_final(record->state) && !hire_open_rental(&record->hire);
 }
 
 /* Ids also name files, units and cloud machines, so they keep to what all of those allow. */
@@ -110,15 +118,21 @@ void record_add_leftovers(struct record *record, struct snapshot leftovers)
 bool record_has_unsaved_folder(const struct record *record)
 {
     const struct attempt *attempt = &record->attempt;
-    return attempt->outcome != OUTCOME_NONE && attempt->running_ms && !attempt->folder_saved;
+    return !record->hire.terms && attempt->outcome != OUTCOME_NONE && attempt->running_ms &&
+           !attempt->folder_saved;
 }
 
 char *record_remark(const struct record *record)
 {
+    static const char *const limits[] = {[LIMIT_DEADLINE] = "reached its deadline",
+                                         [LIMIT_BUDGET] = "reached its budget",
+                                         [LIMIT_IDLE] = "was idle for too long"};
+    if (job_state_is_final(record->state) && !record_is_settled(record))
+        return xstrdup("its machine is not yet known to be gone");
     if (record->state == JOB_FAILED)
         return xstrdup(record->reason);
-    if (record->state == JOB_STOPPED && record->at_limit)
-        return xstrdup("reached its deadline");
+    if (record->state == JOB_STOPPED)
+        return xstrdup(limits[record->limit]);
     if (job_state_is_final(record->state))
         return NULL;
     if (record->wish != WISH_NONE)
@@ -126,6 +140,24 @@ char *record_remark(const struct record *record)
     if (record->waiting_for)
         return xasprintf("waiting: %s", record->waiting_for);
     return record->blocker ? xasprintf("not saving: %s", record->blocker) : NULL;
+}
+
+void record_wish(struct record *record, enum wish wish, int64_t now_ms)
+{
+    if (record->state == JOB_STOPPED && wish == WISH_CANCEL)
+        record->state = JOB_CANCELLED;
+    if (job_state_is_final(record->state))
+        return;
+    if (record->wish == WISH_NONE)
+        record->wished_ms = now_ms;
+    record->wish = LARGER(record->wish, wish);
+}
+
+void record_end_as_told(struct record *record, enum limit reached)
+{
+    record->state = record->wish == WISH_CANCEL ? JOB_CANCELLED : JOB_STOPPED;
+    if (record->wish == WISH_NONE)
+        record->limit = reached;
 }
 
 void record_end_attempt(struct record *record, enum outcome outcome, int64_t now_ms,

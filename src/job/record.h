@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/hash.h"
+#include "job/hire.h"
 #include "job/spec.h"
 
 enum { RECORD_FORMAT = 1, SNAPSHOTS_KEPT = 3, NO_EXIT_CODE = -1 };
@@ -19,6 +20,8 @@ enum job_state {
 
 /* What the person has asked of a job that is under way. */
 enum wish { WISH_NONE, WISH_STOP, WISH_CANCEL };
+
+enum limit { LIMIT_NONE, LIMIT_DEADLINE, LIMIT_BUDGET, LIMIT_IDLE };
 
 /* How an attempt ended. What follows from that is for reconcile() to say. */
 enum outcome {
@@ -39,6 +42,7 @@ struct attempt {
     int agent_pid;      /* set when an agent claims the attempt, which only one can */
     int restored;       /* the serial of the snapshot that it began from, or 0 */
     bool progressed;    /* it saved more than logs */
+    bool preempted;     /* the cloud took its machine, or gave notice */
     bool folder_saved;  /* its working folder holds nothing that the store lacks */
     int64_t running_ms; /* when `run` began, or 0 */
     int64_t ended_ms;
@@ -48,11 +52,12 @@ struct attempt {
 
 enum input_kind { INPUT_WORKDIR, INPUT_MOUNT, INPUT_DATA };
 
-/* Something that the client sent. */
+/* Something that is put in place before the job starts. */
 struct input {
     enum input_kind kind;
     char *dest;   /* as in struct mount; "" for the working folder */
     bool is_file; /* the tree holds one file, which becomes `dest` itself */
+    char *bucket; /* an s3:// address, which the machine reads by itself; else `tree` holds it */
     struct hash tree;
 };
 
@@ -75,7 +80,9 @@ struct record {
 
     enum job_state state;
     enum wish wish;
-    bool at_limit; /* stopped by a limit, not by the person */
+    int64_t wished_ms;
+    enum limit limit; /* the one that stopped it */
+    struct hire hire;
     struct attempt attempt;
     int64_t previous_ended_ms; /* of the attempt before */
     char *reason, *hint;       /* why the last attempt ended, and what to do; or NULL */
@@ -105,6 +112,9 @@ const char *job_state_name(enum job_state state);
 /* Nothing more happens to such a job unless the person resumes it. */
 bool job_state_is_final(enum job_state state);
 
+/* Final, and with no machine that may still be billing. */
+bool record_is_settled(const struct record *record);
+
 /* A fresh id for a job of this name, such as "train-k3f9". */
 NONNULL_RESULT char *job_id_new(const char *name);
 bool job_id_is_valid(const char *id);
@@ -130,6 +140,13 @@ bool record_has_unsaved_folder(const struct record *record);
 
 /* What a person looking at a list of jobs should know of this one, or NULL. The caller frees it. */
 char *record_remark(const struct record *record);
+
+/* The stronger wish wins. A stopped job can still be cancelled; other ended ones stay as they are.
+ */
+void record_wish(struct record *record, enum wish wish, int64_t now_ms);
+
+/* Makes the job stopped or cancelled, as its wish says, else as stopped by this limit. */
+void record_end_as_told(struct record *record, enum limit reached);
 
 /* Notes how the current attempt ended. `reason` and `hint` may be NULL. */
 void record_end_attempt(struct record *record, enum outcome outcome, int64_t now_ms,

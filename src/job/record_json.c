@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "job/fields.h"
 
 static const char *const state_names[] = {
     [JOB_PENDING] = "pending",       [JOB_STARTING] = "starting",   [JOB_RUNNING] = "running",
@@ -12,6 +13,11 @@ static const char *const state_names[] = {
 
 static const char *const wish_names[] = {
     [WISH_NONE] = "none", [WISH_STOP] = "stop", [WISH_CANCEL] = "cancel"};
+
+static const char *const limit_names[] = {[LIMIT_NONE] = "none",
+                                          [LIMIT_DEADLINE] = "deadline",
+                                          [LIMIT_BUDGET] = "budget",
+                                          [LIMIT_IDLE] = "idle"};
 
 static const char *const outcome_names[] = {
     [OUTCOME_NONE] = "none",
@@ -55,6 +61,7 @@ static json_t *attempt_to_json(const struct attempt *attempt)
     json_set_int(json, "agent_pid", attempt->agent_pid);
     json_set_int(json, "restored", attempt->restored);
     json_set_bool(json, "progressed", attempt->progressed);
+    json_set_bool(json, "preempted", attempt->preempted);
     json_set_bool(json, "folder_saved", attempt->folder_saved);
     json_set_int(json, "running_ms", attempt->running_ms);
     json_set_int(json, "ended_ms", attempt->ended_ms);
@@ -70,6 +77,7 @@ static json_t *inputs_to_json(const struct record *record)
         json_t *json = json_object();
         json_set_text(json, "kind", input_names[input->kind]);
         json_set_text(json, "dest", input->dest);
+        json_set_text(json, "bucket", input->bucket);
         json_set_bool(json, "is_file", input->is_file);
         json_set_text(json, "tree", hash_name(input->tree).text);
         json_array_append_new(inputs, json);
@@ -88,7 +96,9 @@ json_t *record_to_json(const struct record *record)
     json_set_int(json, "first_run_ms", record->first_run_ms);
     json_set_text(json, "state", state_names[record->state]);
     json_set_text(json, "wish", wish_names[record->wish]);
-    json_set_bool(json, "at_limit", record->at_limit);
+    json_set_int(json, "wished_ms", record->wished_ms);
+    json_set_text(json, "limit", limit_names[record->limit]);
+    json_object_set_new(json, "hire", hire_to_json(&record->hire));
     json_object_set_new(json, "attempt", attempt_to_json(&record->attempt));
     json_set_int(json, "previous_ended_ms", record->previous_ended_ms);
     json_set_text(json, "reason", record->reason);
@@ -112,117 +122,90 @@ json_t *record_to_json(const struct record *record)
     return merged;
 }
 
-/* Reading goes on past a bad field, and remembers the first. */
-struct reader {
-    const char *bad_key;
-};
-
-static bool require(struct reader *reader, const char *key, bool good)
-{
-    if (!good && !reader->bad_key)
-        reader->bad_key = key;
-    return good;
-}
-
-/* The bounds leave room to add and subtract without overflow. */
-static int64_t get_large(struct reader *reader, const json_t *json, const char *key)
-{
-    int64_t value = json_get_int(json, key);
-    return require(reader, key, value >= 0 && value < INT64_MAX / 4) ? value : 0;
-}
-
-static int get_small(struct reader *reader, const json_t *json, const char *key)
-{
-    int64_t value = json_get_int(json, key);
-    return require(reader, key, value >= NO_EXIT_CODE && value < INT32_MAX / 2) ? (int)value : 0;
-}
-
-static unsigned get_word(struct reader *reader, const json_t *json, const char *key,
-                         const char *const names[], size_t count)
-{
-    int found = word_index(json_get_text(json, key), names, count);
-    return require(reader, key, found >= 0) ? (unsigned)found : 0;
-}
-
-static struct hash get_tree(struct reader *reader, const json_t *json)
+static struct hash get_tree(struct fields *fields, const json_t *json)
 {
     struct hash tree = {0};
-    require(reader, "tree", hash_parse(json_get_text(json, "tree"), &tree));
+    field_require(fields, "tree", hash_parse(json_get_text(json, "tree"), &tree));
     return tree;
 }
 
-static struct snapshot get_snapshot(struct reader *reader, const json_t *json)
+static struct snapshot get_snapshot(struct fields *fields, const json_t *json)
 {
     if (!json_is_object(json))
         return (struct snapshot){0};
     return (struct snapshot){
-        .serial = get_small(reader, json, "serial"),
-        .attempt = get_small(reader, json, "attempt"),
-        .tree = get_tree(reader, json),
-        .time_ms = get_large(reader, json, "time_ms"),
-        .files = (uint64_t)get_large(reader, json, "files"),
-        .bytes = (uint64_t)get_large(reader, json, "bytes"),
+        .serial = field_small(fields, json, "serial"),
+        .attempt = field_small(fields, json, "attempt"),
+        .tree = get_tree(fields, json),
+        .time_ms = field_large(fields, json, "time_ms"),
+        .files = (uint64_t)field_large(fields, json, "files"),
+        .bytes = (uint64_t)field_large(fields, json, "bytes"),
     };
 }
 
-static struct attempt get_attempt(struct reader *reader, const json_t *json)
+static struct attempt get_attempt(struct fields *fields, const json_t *json)
 {
     return (struct attempt){
-        .number = get_small(reader, json, "number"),
-        .launches = get_small(reader, json, "launches"),
-        .agent_pid = get_small(reader, json, "agent_pid"),
-        .restored = get_small(reader, json, "restored"),
+        .number = field_small(fields, json, "number"),
+        .launches = field_small(fields, json, "launches"),
+        .agent_pid = field_small(fields, json, "agent_pid"),
+        .restored = field_small(fields, json, "restored"),
         .progressed = json_get_bool(json, "progressed"),
+        .preempted = json_get_bool(json, "preempted"),
         .folder_saved = json_get_bool(json, "folder_saved"),
-        .running_ms = get_large(reader, json, "running_ms"),
-        .ended_ms = get_large(reader, json, "ended_ms"),
-        .outcome = get_word(reader, json, "outcome", outcome_names, ARRAY_LEN(outcome_names)),
-        .exit_code = get_small(reader, json, "exit_code"),
+        .running_ms = field_large(fields, json, "running_ms"),
+        .ended_ms = field_large(fields, json, "ended_ms"),
+        .outcome = field_word(fields, json, "outcome", outcome_names, ARRAY_LEN(outcome_names)),
+        .exit_code = field_small(fields, json, "exit_code"),
     };
 }
 
-static struct input get_input(struct reader *reader, const json_t *json)
+static struct input get_input(struct fields *fields, const json_t *json)
 {
     struct input input = {
-        .kind = get_word(reader, json, "kind", input_names, ARRAY_LEN(input_names)),
+        .kind = field_word(fields, json, "kind", input_names, ARRAY_LEN(input_names)),
         .dest = xstrdup(json_get_text(json, "dest")),
+        .bucket = xstrdup(json_get_text(json, "bucket")),
         .is_file = json_get_bool(json, "is_file"),
-        .tree = get_tree(reader, json),
+        .tree = get_tree(fields, json),
     };
-    require(reader, "dest", input.dest && (input.kind != INPUT_DATA || path_is_plain(input.dest)));
+    field_require(fields, "dest",
+                  input.dest && (input.kind != INPUT_DATA || path_is_plain(input.dest)));
     return input;
 }
 
-static struct record get_record(struct reader *reader, const json_t *json)
+static struct record get_record(struct fields *fields, const json_t *json)
 {
     struct record record = {
         .id = xstrdup(json_get_text(json, "id")),
-        .created_ms = get_large(reader, json, "created_ms"),
-        .first_run_ms = get_large(reader, json, "first_run_ms"),
-        .state = get_word(reader, json, "state", state_names, ARRAY_LEN(state_names)),
-        .wish = get_word(reader, json, "wish", wish_names, ARRAY_LEN(wish_names)),
-        .at_limit = json_get_bool(json, "at_limit"),
-        .attempt = get_attempt(reader, json_object_get(json, "attempt")),
-        .previous_ended_ms = get_large(reader, json, "previous_ended_ms"),
+        .created_ms = field_large(fields, json, "created_ms"),
+        .first_run_ms = field_large(fields, json, "first_run_ms"),
+        .state = field_word(fields, json, "state", state_names, ARRAY_LEN(state_names)),
+        .wish = field_word(fields, json, "wish", wish_names, ARRAY_LEN(wish_names)),
+        .wished_ms = field_large(fields, json, "wished_ms"),
+        .limit = field_word(fields, json, "limit", limit_names, ARRAY_LEN(limit_names)),
+        .hire = hire_from_json(json_object_get(json, "hire"), fields),
+        .attempt = get_attempt(fields, json_object_get(json, "attempt")),
+        .previous_ended_ms = field_large(fields, json, "previous_ended_ms"),
         .reason = xstrdup(json_get_text(json, "reason")),
         .hint = xstrdup(json_get_text(json, "hint")),
         .waiting_for = xstrdup(json_get_text(json, "waiting_for")),
-        .restarts = get_small(reader, json, "restarts"),
-        .fruitless = get_small(reader, json, "fruitless"),
-        .leftovers = get_snapshot(reader, json_object_get(json, "leftovers")),
-        .last_serial = get_small(reader, json, "last_serial"),
-        .resume_before = get_small(reader, json, "resume_before"),
+        .restarts = field_small(fields, json, "restarts"),
+        .fruitless = field_small(fields, json, "fruitless"),
+        .leftovers = get_snapshot(fields, json_object_get(json, "leftovers")),
+        .last_serial = field_small(fields, json, "last_serial"),
+        .resume_before = field_small(fields, json, "resume_before"),
         .blocker = xstrdup(json_get_text(json, "blocker")),
-        .pulled = get_small(reader, json, "pulled"),
+        .pulled = field_small(fields, json, "pulled"),
     };
-    require(reader, "id", job_id_is_valid(record.id));
+    field_require(fields, "id", job_id_is_valid(record.id));
 
     const json_t *snapshots = json_object_get(json, "snapshots");
     for (size_t i = 0; i < SNAPSHOTS_KEPT; i++)
-        record.snapshots[i] = get_snapshot(reader, json_array_get(snapshots, i));
+        record.snapshots[i] = get_snapshot(fields, json_array_get(snapshots, i));
     const json_t *inputs = json_object_get(json, "inputs");
     for (size_t i = 0; i < json_array_size(inputs); i++)
-        VEC_PUSH(&record.inputs, get_input(reader, json_array_get(inputs, i)));
+        VEC_PUSH(&record.inputs, get_input(fields, json_array_get(inputs, i)));
     return record;
 }
 
@@ -232,11 +215,11 @@ struct error *record_from_json(json_t *json, struct record *out)
     if (format > RECORD_FORMAT)
         return error_too_new("record", format, RECORD_FORMAT);
 
-    struct reader reader = {0};
-    require(&reader, "format", format == RECORD_FORMAT);
-    AUTO(record_release) struct record record = get_record(&reader, json);
-    if (reader.bad_key)
-        return error_new(ERR_CORRUPT, "the record has no valid '%s'", reader.bad_key);
+    struct fields fields = {0};
+    field_require(&fields, "format", format == RECORD_FORMAT);
+    AUTO(record_release) struct record record = get_record(&fields, json);
+    if (fields.bad_key)
+        return error_new(ERR_CORRUPT, "the record has no valid '%s'", fields.bad_key);
     TRY(spec_from_json(json_object_get(json, "spec"), &record.spec));
     record.stored = json_incref(json);
     *out = TAKE_STRUCT(record);

@@ -11,6 +11,11 @@ bool spec_is_url(const char *source)
     return strncasecmp(source, "http://", 7) == 0 || strncasecmp(source, "https://", 8) == 0;
 }
 
+bool spec_is_bucket(const char *source)
+{
+    return starts_with(source, "s3://") && isalnum((unsigned char)source[strlen("s3://")]);
+}
+
 bool spec_is_inside(const char *path)
 {
     return path_is_plain(path) && !path_inside(path, "~");
@@ -39,6 +44,8 @@ bool is_variable_name(const char *text)
 static void resources_release(struct resources *resources)
 {
     free(resources->infra);
+    free(resources->instance_type);
+    strv_release(&resources->images);
     VEC_EACH (accelerator, &resources->accelerators)
         free(accelerator->name);
     free(resources->accelerators.items);

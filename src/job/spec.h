@@ -23,12 +23,15 @@ struct resources {
     struct amount cpus, memory_gb;
     double disk_gb; /* 0: no wish */
     bool use_spot;
+    char *instance_type;     /* or NULL */
+    double max_usd_per_hour; /* 0: no wish */
+    struct strv images;      /* REGION=IMAGE, or *=IMAGE */
 };
 
 /* Files that are put in place before the job starts. */
 struct mount {
     char *dest;   /* inside the working folder if relative; else absolute, or below "~" */
-    char *source; /* an absolute path on the client, or an http(s) URL */
+    char *source; /* an absolute path on the client, an http(s) URL, or an s3:// address */
 };
 
 struct mounts {
@@ -87,8 +90,9 @@ MUST_USE struct error *spec_from_json(const json_t *json, struct spec *out);
 
 void spec_release(struct spec *spec);
 
-/* The forms that a spec's paths take: http(s); plain and relative; plain below "/" or "~". */
+/* The forms that a spec's paths take: http(s); s3; plain and relative; plain below "/" or "~". */
 bool spec_is_url(const char *source);
+bool spec_is_bucket(const char *source);
 bool spec_is_inside(const char *path);
 bool spec_is_outside(const char *path);
 

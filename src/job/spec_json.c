@@ -35,6 +35,9 @@ static json_t *resources_to_json(const struct resources *resources)
     json_object_set_new(json, "memory_gb", amount_to_json(resources->memory_gb));
     json_object_set_new(json, "disk_gb", number_or_null(resources->disk_gb));
     json_set_bool(json, "use_spot", resources->use_spot);
+    json_set_text(json, "instance_type", resources->instance_type);
+    json_object_set_new(json, "max_usd_per_hour", number_or_null(resources->max_usd_per_hour));
+    json_object_set_new(json, "images", json_from_strv(&resources->images));
     return json;
 }
 
@@ -168,6 +171,9 @@ static struct resources resources_from_json(const json_t *json, const char **wro
         .memory_gb = get_amount(json, "memory_gb", wrong),
         .disk_gb = get_number(json, "disk_gb", LARGEST_STORED, wrong),
         .use_spot = get_bool(json, "use_spot", wrong),
+        .instance_type = get_text(json, "instance_type", wrong),
+        .max_usd_per_hour = get_number(json, "max_usd_per_hour", LARGEST_STORED, wrong),
+        .images = get_texts(json, "images", NULL, wrong),
     };
     const json_t *gpus = get(json, "accelerators", JSON_ARRAY, wrong);
     for (size_t i = 0; i < json_array_size(gpus); i++) {
@@ -193,7 +199,9 @@ static struct mounts get_mounts(const json_t *object, const char *key,
     const char *dest = NULL;
     json_object_foreach (map, dest, value) {
         const char *source = json_string_value(value);
-        expect(valid_dest(dest) && source && (source[0] == '/' || spec_is_url(source)), key, wrong);
+        expect(valid_dest(dest) && source &&
+                   (source[0] == '/' || spec_is_url(source) || spec_is_bucket(source)),
+               key, wrong);
         VEC_PUSH(&mounts, (struct mount){xstrdup(dest), xstrdup(source)});
     }
     return mounts;

@@ -227,6 +227,7 @@ struct error *deliver(const struct delivery *delivery, struct manifest *tree, st
     manifest_sort(&courier.placed);
     manifest_overlay(&courier.earlier, &courier.placed);
     error_free(manifest_remember(ledger, &courier.earlier));
+    courier.count.bytes_fetched = courier.unpacker.bytes_written;
     if (!err)
         *out = courier.count;
     return err;

@@ -25,7 +25,8 @@ struct delivery {
 
 struct delivered {
     uint64_t files, bytes; /* now in place, whether or not they had to be fetched */
-    uint64_t blocked;      /* left out, because something else is where their folder would be */
+    uint64_t bytes_fetched;
+    uint64_t blocked; /* left out, because something else is where their folder would be */
 };
 
 /* Leaves `tree` in no particular order. */

@@ -57,6 +57,8 @@ struct error *inputs_begin(struct store *store, const char *id)
 struct error *inputs_end(struct store *store, const struct record *record)
 {
     VEC_EACH (input, &record->inputs) {
+        if (input->bucket)
+            continue;
         AUTO(freep) char *key = xasprintf(CLAIMS "%s.%s", record->id, hash_name(input->tree).text);
         TRY(store->ops->put(store, key, "", 0));
     }

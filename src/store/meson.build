@@ -4,6 +4,7 @@ sources += files(
   'index.c',
   'inputs.c',
   'job.c',
+  'ledger.c',
   'linked.c',
   'manifest.c',
   'manifest_format.c',

@@ -2,8 +2,18 @@
 
 #include "base/dirs.h"
 
+static const char *machine_bucket, *machine_region;
+
+void store_use_bucket(const char *bucket, const char *region)
+{
+    machine_bucket = bucket;
+    machine_region = region;
+}
+
 struct store *store_of_this_machine(void)
 {
+    if (machine_bucket)
+        return store_in_s3(NULL, true, machine_bucket, machine_region, "");
     AUTO(freep) char *path = dirs_data("store");
     return store_in_folder(path);
 }

@@ -73,6 +73,9 @@ NONNULL_RESULT struct store *store_in_folder(const char *path);
 /* The one that this machine's jobs use. */
 NONNULL_RESULT struct store *store_of_this_machine(void);
 
+/* On a rented machine: makes that a bucket. Call it first; the strings must last. */
+void store_use_bucket(const char *bucket, const char *region);
+
 /*
  * A store below `prefix` ("" or with a slash at its end) in an S3 bucket, with a session of its
  * own: that of aws_open_on_instance if `on_instance`, else of aws_open(profile). Contacts nothing

@@ -26,6 +26,11 @@ static struct error *local_connect(struct target *target, const struct record *r
     return proc_become(strv_argv(&argv), NULL);
 }
 
+static bool local_may_have_jobs(UNUSED struct target *target)
+{
+    return true;
+}
+
 static struct target *local_make(void)
 {
     struct server *server = xcalloc(1, sizeof *server);
@@ -39,6 +44,7 @@ const struct target_ops local_ops = {
     .make = local_make,
     .free = server_free,
     .reach = local_reach,
+    .may_have_jobs = local_may_have_jobs,
     .connect = local_connect,
     SERVER_OPS,
 };

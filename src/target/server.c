@@ -1,5 +1,6 @@
 #include "target/server.h"
 
+#include "base/show.h"
 #include "base/text.h"
 #include "job/load.h"
 #include "target/fit.h"
@@ -43,10 +44,41 @@ static void name_rented_keys(const struct target *target, const struct spec *spe
              "nothing is rented on %s, so there is no use for %s", target->name, list);
 }
 
+static struct error *refuse_buckets(const struct target *target, const char *key,
+                                    const struct mounts *mounts)
+{
+    VEC_EACH (mount, mounts)
+        if (spec_is_bucket(mount->source))
+            return error_hint(error_new(ERR_USAGE,
+                                        "'%s' names the bucket '%s', which %s cannot read", key,
+                                        mount->source, target->name),
+                              "run it with --on aws, or download it and name the folder instead");
+    return NULL;
+}
+
 struct error *server_check(struct target *target, const struct spec *spec)
 {
+    VEC_EACH (use, &spec->uses)
+        if (streq(use->key, "resources.image_id"))
+            return error_hint(error_new(ERR_USAGE,
+                                        "%s: 'resources.image_id' cannot be honoured on %s",
+                                        use->where, target->name),
+                              "leave it out, or run it with --on aws");
+    TRY(refuse_buckets(target, "data", &spec->data));
+    TRY(refuse_buckets(target, "file_mounts", &spec->file_mounts));
     name_rented_keys(target, spec);
-    if (!spec_has_wishes(spec))
+    return NULL;
+}
+
+struct error *server_plan(struct target *target, const struct plan_request *request,
+                          struct record *record)
+{
+    const struct spec *spec = &record->spec;
+    if (spec->limits.deadline_ms)
+        note(request->notes, NOTE_INFO, "limits", "stops after %s, by %s",
+             show_duration(spec->limits.deadline_ms).text,
+             show_time(clock_wall_ms() + spec->limits.deadline_ms).text);
+    if (request->offline || !spec_has_wishes(spec))
         return NULL;
 
     AUTO(json_freep) json_t *answer = NULL;
@@ -89,16 +121,17 @@ struct error *server_provide(struct target *target, const struct record *record,
     return link_call(server_link(target), head, body.data, body.len, NULL);
 }
 
-struct error *server_launch(struct target *target, const struct record *record)
+struct error *server_launch(struct target *target, struct job *job)
 {
-    return link_call(server_link(target), about("job.launch", record), NULL, 0, NULL);
+    return link_call(server_link(target), about("job.launch", &job->record), NULL, 0, NULL);
 }
 
-struct error *server_observe(struct target *target, const struct record *record, enum seen *out)
+struct error *server_observe(struct target *target, const struct record *record,
+                             struct sighting *out)
 {
     AUTO(frame_release) struct frame reply = {0};
     TRY(link_call(server_link(target), about("job.observe", record), NULL, 0, &reply));
-    *out = json_get_bool(reply.head, "running") ? SEEN_RUNNING : SEEN_GONE;
+    out->seen = json_get_bool(reply.head, "running") ? SEEN_RUNNING : SEEN_GONE;
     return NULL;
 }
 

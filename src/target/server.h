@@ -16,20 +16,23 @@ void server_start(struct server *server);
 void server_free(struct target *target);
 
 struct error *server_check(struct target *target, const struct spec *spec);
+struct error *server_plan(struct target *target, const struct plan_request *request,
+                          struct record *record);
 struct error *server_provide(struct target *target, const struct record *record,
                              const struct strv *secrets);
-struct error *server_launch(struct target *target, const struct record *record);
-struct error *server_observe(struct target *target, const struct record *record, enum seen *out);
+struct error *server_launch(struct target *target, struct job *job);
+struct error *server_observe(struct target *target, const struct record *record,
+                             struct sighting *out);
 struct error *server_end(struct target *target, const struct record *record);
 struct error *server_salvage(struct target *target, const struct record *record);
 struct error *server_release(struct target *target, const struct record *record, enum release what);
 struct error *server_ask(struct target *target, const char *question, json_t *details,
                          json_t **out);
 
-#define SERVER_OPS                                                             \
-    .check = server_check, .provide = server_provide, .launch = server_launch, \
-    .observe = server_observe, .end = server_end, .salvage = server_salvage,   \
-    .release = server_release, .ask = server_ask
+#define SERVER_OPS                                                         \
+    .check = server_check, .plan = server_plan, .provide = server_provide, \
+    .launch = server_launch, .observe = server_observe, .end = server_end, \
+    .salvage = server_salvage, .release = server_release, .ask = server_ask
 
 /*
  * Appends the arguments of `agent shell` for a job. The command's words go in hexadecimal, which

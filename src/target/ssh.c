@@ -43,6 +43,7 @@ static void command_line(const struct ssh *ssh, const char *terminal_flag, const
                              "-oServerAliveInterval=5", "-oServerAliveCountMax=4"));
     if (!target->may_prompt)
         strv_add(argv, "-oBatchMode=yes");
+    strv_add_all(argv, strv_argv(&target->ssh_options));
     strv_add_all(argv, strv_argv(&ssh->sharing));
     strv_add_all(argv, WORDS("--", target->place));
     strv_addf(argv, "exec sh -c '%s'", script);
@@ -183,7 +184,7 @@ static void ssh_free(struct target *target)
 
 const struct target_ops ssh_ops = {
     .name = "ssh",
-    .needs_place = true,
+    .place = PLACE_HOST,
     .make = ssh_make,
     .free = ssh_free,
     .reach = ssh_reach,

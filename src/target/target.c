@@ -4,16 +4,18 @@
 
 #include "base/text.h"
 
-extern const struct target_ops local_ops, ssh_ops;
-static const struct target_ops *const targets[] = {&local_ops, &ssh_ops};
+extern const struct target_ops local_ops, ssh_ops, aws_ops;
+static const struct target_ops *const targets[] = {&local_ops, &ssh_ops, &aws_ops};
 
 /* Kinds that job files name, and that must not be taken for a host's alias. */
-static const char *const unsupported[] = {"aws", "gcp", "cloud", "slurm", "k8s", "job"};
+static const char *const unsupported[] = {"gcp", "cloud", "slurm", "k8s", "job"};
 
 static struct error *check_place(const struct target_ops *ops, const char *place)
 {
-    if (!ops->needs_place)
-        return place ? error_new(ERR_USAGE, "nothing may follow '%s'", ops->name) : NULL;
+    if (ops->place == PLACE_NONE && place)
+        return error_new(ERR_USAGE, "nothing may follow '%s'", ops->name);
+    if (ops->place != PLACE_HOST)
+        return NULL;
     if (!place || !*place)
         return error_new(ERR_USAGE, "'%s' needs a host", ops->name);
     for (const char *p = place; *p; p++)
@@ -22,36 +24,47 @@ static struct error *check_place(const struct target_ops *ops, const char *place
     return NULL;
 }
 
-static struct error *parse(const char *name, const struct target_ops **ops, const char **place)
+struct spelling {
+    const struct target_ops *ops;
+    const char *place, *profile;
+};
+
+static struct error *parse(const char *name, struct spelling *out)
 {
     AUTO(freep) char *kind = xstrndup(name, strcspn(name, "/"));
-    *place = name[strlen(kind)] ? name + strlen(kind) + 1 : NULL;
     if (word_index(kind, unsupported, ARRAY_LEN(unsupported)) >= 0)
         return error_new(ERR_USAGE, "this gpurig cannot run on '%s'", name);
     for (size_t i = 0; i < ARRAY_LEN(targets); i++) {
-        if (streq(targets[i]->name, kind)) {
-            *ops = targets[i];
-            return check_place(*ops, *place);
-        }
+        const char *rest = skip_prefix(name, targets[i]->name);
+        if (!rest || (*rest && *rest != '/' && !(*rest == ':' && targets[i]->rents)))
+            continue;
+        *out = (struct spelling){targets[i], *rest == '/' ? rest + 1 : NULL,
+                                 *rest == ':' ? rest + 1 : NULL};
+        return check_place(out->ops, out->place);
     }
-    if (*place)
+    if (!streq(kind, name))
         return error_new(ERR_USAGE, "'%s' is not a kind of target", kind);
-    *ops = &ssh_ops;
-    *place = name;
-    return check_place(*ops, *place);
+    *out = (struct spelling){&ssh_ops, name};
+    return check_place(out->ops, out->place);
 }
 
-struct error *target_new(const char *name, struct target **out)
+struct error *target_new(const char *name, const char *profile, struct target **out)
 {
-    const struct target_ops *ops = &local_ops;
-    const char *place = NULL;
+    struct spelling given = {&local_ops};
     if (name)
-        TRY(error_hint(parse(name, &ops, &place), "use --on local, or --on ssh/HOST for a server"));
+        TRY(error_hint(parse(name, &given),
+                       "use --on local, --on ssh/HOST for a server, or --on aws"));
 
+    const struct target_ops *ops = given.ops;
     struct target *target = ops->make();
     target->ops = ops;
-    target->place = xstrdup(place);
-    target->name = place ? xasprintf("%s/%s", ops->name, place) : xstrdup(ops->name);
+    target->place = xstrdup(given.place);
+    target->profile = xstrdup(ops->rents && profile ? profile : given.profile);
+    if (target->profile)
+        target->name = xasprintf("%s:%s", ops->name, target->profile);
+    else
+        target->name = ops->place == PLACE_HOST ? xasprintf("%s/%s", ops->name, given.place)
+                                                : xstrdup(ops->name);
     *out = target;
     return NULL;
 }
@@ -63,6 +76,35 @@ void target_freep(struct target **target)
     store_freep(&(*target)->store);
     free((*target)->name);
     free((*target)->place);
+    free((*target)->profile);
+    strv_release(&(*target)->ssh_options);
     (*target)->ops->free(*target);
     *target = NULL;
+}
+
+void target_list_likely(const char *profile, struct strv *out)
+{
+    for (size_t i = 0; i < ARRAY_LEN(targets); i++) {
+        AUTO(target_freep) struct target *target = NULL;
+        if (targets[i]->may_have_jobs &&
+            !error_failed(target_new(targets[i]->name, profile, &target)) &&
+            targets[i]->may_have_jobs(target) && !strv_has(out, target->name))
+            strv_add(out, target->name);
+    }
+}
+
+void sighting_release(struct sighting *sighting)
+{
+    free(sighting->machine);
+    free(sighting->last_words);
+}
+
+void strays_found_release(struct strays_found *found)
+{
+    VEC_EACH (stray, found) {
+        free(stray->id);
+        free(stray->region);
+        free(stray->job);
+    }
+    free(found->items);
 }

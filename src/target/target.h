@@ -1,12 +1,26 @@
 /* A target runs attempts. Other code asks what it can do, never what it is called. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/notes.h"
-#include "job/record.h"
-#include "store/store.h"
+#include "store/job.h"
+
+/* A rented machine whose agent has not come up after so long is given up. */
+#define BOOTING_MS (20 * MINUTE_MS)
 
 /* A target that cannot be reached is SEEN_UNKNOWN, never SEEN_GONE. */
 enum seen { SEEN_UNKNOWN, SEEN_RUNNING, SEEN_GONE };
+
+/* What a target shows of a job's current attempt. All but `seen` is for rented machines. */
+struct sighting {
+    enum seen seen;
+    char *machine;              /* NULL if the cloud shows none */
+    int64_t began_ms, ended_ms; /* 0 if it does not say */
+    bool preempted;
+    char *last_words; /* of a machine that went for no known reason, or NULL */
+};
+
+void sighting_release(struct sighting *sighting);
 
 enum release {
     RELEASE_SECRETS, /* of a job that has ended, with whatever would start it again */
@@ -14,10 +28,31 @@ enum release {
     RELEASE_ALL,     /* of a job that is being removed */
 };
 
+struct plan_request {
+    bool offline;                       /* contact nothing */
+    uint64_t input_bytes, unsent_bytes; /* of what the client sends */
+    const char *subnet;                 /* or NULL */
+    const struct notes *notes;          /* hears the plan */
+};
+
+/* Something that gpurig made, and that no job under way owns. */
+struct stray {
+    const char *kind; /* "machine", "disk", ... */
+    char *id, *region, *job;
+};
+
+struct strays_found {
+    VEC(struct stray);
+};
+
+void strays_found_release(struct strays_found *found);
+
 struct target {
     const struct target_ops *ops;
-    char *name;  /* as --on spells it */
-    char *place; /* what follows the first slash in that, or NULL */
+    char *name;              /* names its store, in a way that target_new understands */
+    char *place;             /* what followed the first slash of the name that was given, or NULL */
+    char *profile;           /* of a cloud's login, or NULL */
+    struct strv ssh_options; /* for a host that is not in the person's configuration */
     const struct notes *notes;
     bool may_prompt;     /* for a password, on the terminal */
     struct store *store; /* usable after `reach` */
@@ -25,40 +60,68 @@ struct target {
 
 struct target_ops {
     const char *name;
-    bool needs_place;
+    enum { PLACE_NONE, PLACE_HOST, PLACE_REGION } place;
     bool callers_environment; /* jobs there inherit the variables of whoever typed `run` */
+    bool rents;               /* so its plan must be accepted first */
 
     /* A zeroed target of this kind. */
     struct target *(*make)(void);
     void (*free)(struct target *);
 
-    /* Opens the store. After ERR_UNREACHABLE from anything, this is how to try again. */
+    /*
+     * Opens the store. After ERR_UNREACHABLE from anything, this is how to try again. ERR_NOT_FOUND
+     * asks for `set_up`, where there is one.
+     */
     struct error *(*reach)(struct target *);
+    struct error *(*set_up)(struct target *, bool only_tell);
 
-    /* Refuses, by name, what the target cannot honour. */
+    /* Whether it is worth reaching when looking for jobs everywhere. NULL: only if named. */
+    bool (*may_have_jobs)(struct target *);
+
+    /* Refuses, by name, what the target cannot honour. Contacts nothing. */
     struct error *(*check)(struct target *, const struct spec *);
+
+    /* Finds what the job would run on, tells of it, and enters any terms in the new record. */
+    struct error *(*plan)(struct target *, const struct plan_request *, struct record *);
 
     /* Hands over a job's secrets, as NAME=VALUE. NULL keeps those that are there already. */
     struct error *(*provide)(struct target *, const struct record *, const struct strv *secrets);
 
     /* These concern the record's current attempt. Launching it again starts no second one. */
-    struct error *(*launch)(struct target *, const struct record *);
-    struct error *(*observe)(struct target *, const struct record *, enum seen *out);
+    struct error *(*launch)(struct target *, struct job *);
+    struct error *(*observe)(struct target *, const struct record *, struct sighting *out);
 
     /* Has it save and end, as the record says it should. Succeeds if it is gone. */
     struct error *(*end)(struct target *, const struct record *);
+
+    /* Takes the open rental's machine away. NULL where nothing is rented. */
+    struct error *(*terminate)(struct target *, const struct record *);
 
     /* Saves what an attempt left unsaved. NULL where its files go with the machine. */
     struct error *(*salvage)(struct target *, const struct record *);
     struct error *(*release)(struct target *, const struct record *, enum release);
 
-    /* Replaces this process with a shell, or `command` unless NULL, in the job's folder. */
+    /* Gives the job's machine as a target, not yet reached. NULL where the target is one machine.
+     */
+    struct error *(*open_machine)(struct target *, struct job *, struct target **out);
+
+    /* For one machine: replaces this process with a shell, or `command`, in the job's folder. */
     struct error *(*connect)(struct target *, const struct record *, const char *const command[]);
 
-    /* Puts a question of agent/serve.c to the machine. `details` may be NULL. */
+    /* For one machine: puts a question of agent/serve.c to it. `details` may be NULL. */
     struct error *(*ask)(struct target *, const char *question, json_t *details, json_t **out);
+
+    /* Appends what it finds, even if it fails. NULL where nothing is rented. */
+    struct error *(*sweep)(struct target *, struct strays_found *out);
+    struct error *(*remove_stray)(struct target *, const struct stray *);
 };
 
-/* Understands a name as --on takes it; NULL is "local". Nothing is contacted yet. */
-MUST_USE struct error *target_new(const char *name, struct target **out);
+/*
+ * Understands a name as --on takes it; NULL is "local". A cloud's profile is `profile` unless that
+ * is NULL, else what follows a colon, as in "aws:lab". Nothing is contacted yet.
+ */
+MUST_USE struct error *target_new(const char *name, const char *profile, struct target **out);
 void target_freep(struct target **target);
+
+/* Appends the names of the targets that may have jobs which no index knows. */
+void target_list_likely(const char *profile, struct strv *out);

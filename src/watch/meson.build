@@ -1,4 +1,5 @@
 sources += files(
+  'outcome.c',
   'reconcile.c',
   'watch.c',
 )

@@ -1,156 +1,136 @@
 #include "watch/reconcile.h"
 
-#include <signal.h>
+#include "job/cost.h"
 
-#include "base/clock.h"
+/* A cloud shows a new machine well within this, so a request that left none came to nothing. */
+#define SHOWS_WITHIN_MS (5 * MINUTE_MS)
 
-#define AT_ONCE_MS MINUTE_MS
+/* A machine that is being taken back is left to the cloud, which then does not charge for it. */
+#define NOTICE_MS (3 * MINUTE_MS)
 
-enum { MOST_LAUNCHES = 5, MOST_FRUITLESS = 10 };
+enum { MOST_LAUNCHES = 5 };
 
-static bool past_deadline(const struct record *record, int64_t now_ms)
+static const struct decision nothing = {0}, noted = {.changed = true};
+
+static struct decision next_attempt(struct record *record, int64_t now_ms)
 {
-    int64_t deadline_ms = record_deadline_ms(record);
-    return deadline_ms && now_ms >= deadline_ms;
-}
-
-static bool must_end(const struct record *record, int64_t now_ms)
-{
-    return record->wish != WISH_NONE || past_deadline(record, now_ms);
-}
-
-static void end_as_told(struct record *record)
-{
-    record->state = record->wish == WISH_CANCEL ? JOB_CANCELLED : JOB_STOPPED;
-    record->at_limit = record->wish == WISH_NONE;
-}
-
-bool failed_at_once(const struct attempt *attempt)
-{
-    /* These signals come from outside, and say nothing about a checkpoint. */
-    int signal_number = attempt->exit_code - 128;
-    bool killed = signal_number == SIGKILL || signal_number == SIGTERM || signal_number == SIGINT ||
-                  signal_number == SIGHUP;
-    return attempt->outcome == OUTCOME_FAILED && attempt->restored && !killed &&
-           attempt->ended_ms - attempt->running_ms < AT_ONCE_MS;
-}
-
-static bool fall_back(struct record *record)
-{
-    const struct attempt *attempt = &record->attempt;
-    bool suspect = attempt->outcome == OUTCOME_BAD_SNAPSHOT || failed_at_once(attempt);
-    if (!suspect || !record_snapshot_before(record, attempt->restored))
-        return false;
-    record->resume_before = attempt->restored;
-    return true;
-}
-
-/* Attempts that save nothing must not follow each other for ever. */
-static bool worth_another_try(struct record *record)
-{
-    record->fruitless = record->attempt.progressed ? 0 : record->fruitless + 1;
-    if (record->fruitless < MOST_FRUITLESS)
-        return true;
-    replace_string(&record->reason,
-                   xasprintf("%d attempts in a row ended with nothing saved; in the last, %s",
-                             record->fruitless,
-                             record->reason ? record->reason : "nothing was noted"));
-    return false;
-}
-
-static bool recovery_applies(struct record *record)
-{
-    VEC_EACH (code, &record->spec.recover_on_exit_codes)
-        if (*code == record->attempt.exit_code)
-            return worth_another_try(record);
-    if (record->restarts >= record->spec.max_restarts_on_errors)
-        return false;
-    record->restarts++;
-    return true;
-}
-
-static bool goes_on(struct record *record)
-{
-    switch (record->attempt.outcome) {
-    case OUTCOME_INTERRUPTED:
-    case OUTCOME_LOST:
-        return worth_another_try(record);
-    case OUTCOME_FAILED:
-    case OUTCOME_SETUP_FAILED:
-        return fall_back(record) || recovery_applies(record);
-    default:
-        return fall_back(record);
-    }
-}
-
-static void settle(struct record *record, int64_t now_ms)
-{
-    enum outcome outcome = record->attempt.outcome;
-    bool cut_short = outcome == OUTCOME_INTERRUPTED || outcome == OUTCOME_LOST;
-    if (outcome == OUTCOME_FINISHED)
-        record->state = JOB_SUCCEEDED;
-    else if (cut_short && must_end(record, now_ms))
-        end_as_told(record);
-    else
-        record->state = goes_on(record) ? JOB_RECOVERING : JOB_FAILED;
-}
-
-static struct decision between_attempts(struct record *record, int64_t now_ms)
-{
-    if (must_end(record, now_ms)) {
-        end_as_told(record);
-        return (struct decision){.changed = true};
+    if (job_must_end(record, now_ms)) {
+        record_end_as_told(record, limit_reached(record, now_ms));
+        return noted;
     }
     record->state = JOB_STARTING;
     record->previous_ended_ms = record->attempt.ended_ms;
     record->attempt = (struct attempt){
         .number = record->attempt.number + 1, .launches = 1, .exit_code = NO_EXIT_CODE};
+    record->hire.retry_ms = 0;
     return (struct decision){.changed = true, .action = ACTION_LAUNCH};
 }
 
-static struct decision agent_gone(struct record *record, int64_t now_ms)
+static struct decision give_up(struct record *record, int64_t now_ms, const char *reason,
+                               const char *hint)
 {
-    struct attempt *attempt = &record->attempt;
-    if (attempt->agent_pid || must_end(record, now_ms)) {
-        record_end_attempt(record, OUTCOME_LOST, now_ms,
-                           "the agent was killed or the machine went down", NULL);
-    } else if (attempt->launches < MOST_LAUNCHES) {
-        /* Whoever wrote the intent may have died before acting on it. */
-        attempt->launches++;
-        return (struct decision){.changed = true, .action = ACTION_LAUNCH};
-    } else {
-        record_end_attempt(record, OUTCOME_UNRUNNABLE, now_ms, "the agent does not start",
-                           "it says why in work/JOB/agent.log, in gpurig's folder on that machine");
-    }
-    settle(record, now_ms);
-    return (struct decision){.changed = true};
+    record_end_attempt(record, OUTCOME_UNRUNNABLE, now_ms, reason, hint);
+    reconcile_outcome(record, now_ms);
+    return noted;
 }
 
-struct decision reconcile(struct record *record, enum seen seen, int64_t now_ms)
+/* The attempt has no outcome, and nothing is there to give it one. */
+static struct decision nobody_there(struct record *record, const char *last_words, int64_t now_ms)
 {
-    const struct decision nothing = {0};
+    struct attempt *attempt = &record->attempt;
+    if (attempt->agent_pid || attempt->preempted || job_must_end(record, now_ms)) {
+        reconcile_loss(record, now_ms);
+        replace_string(&record->hint, xstrdup(last_words));
+        return noted;
+    }
+    if (hire_rental_of(&record->hire, attempt->number))
+        return give_up(record, now_ms, "the machine ended before the agent had started on it",
+                       last_words);
+    if (record->hire.terms)
+        return now_ms >= record->hire.retry_ms ? (struct decision){.action = ACTION_LAUNCH}
+                                               : nothing;
+    if (attempt->launches >= MOST_LAUNCHES)
+        return give_up(record, now_ms, "the agent does not start",
+                       "it says why in work/JOB/agent.log, in gpurig's folder on that machine");
+
+    /* Whoever wrote the intent may have died before acting on it. */
+    attempt->launches++;
+    return (struct decision){.changed = true, .action = ACTION_LAUNCH};
+}
+
+static struct decision step_job(struct record *record, const struct sighting *sighting,
+                                int64_t now_ms)
+{
     if (job_state_is_final(record->state))
         return nothing;
     if (record->state == JOB_PENDING || record->state == JOB_RECOVERING)
-        return seen == SEEN_GONE ? between_attempts(record, now_ms) : nothing;
-
+        return sighting->seen == SEEN_GONE ? next_attempt(record, now_ms) : nothing;
     if (record->attempt.outcome != OUTCOME_NONE) {
-        settle(record, now_ms);
-        return (struct decision){.changed = true};
+        reconcile_outcome(record, now_ms);
+        return noted;
     }
-    if (seen == SEEN_GONE)
-        return agent_gone(record, now_ms);
-    if (seen == SEEN_RUNNING && must_end(record, now_ms))
+    if (sighting->seen == SEEN_GONE)
+        return nobody_there(record, sighting->last_words, now_ms);
+    if (sighting->seen == SEEN_RUNNING && job_must_end(record, now_ms))
         return (struct decision){.action = ACTION_END};
     return nothing;
 }
 
-void record_resume(struct record *record)
+static bool machine_must_go(const struct record *record, const struct rental *rental,
+                            int64_t now_ms)
 {
-    record->state = JOB_RECOVERING;
-    record->wish = WISH_NONE;
-    record->at_limit = false;
-    record->restarts = record->fruitless = record->resume_before = 0;
-    replace_string(&record->reason, NULL);
-    replace_string(&record->hint, NULL);
+    const struct attempt *attempt = &record->attempt;
+    if (attempt->outcome != OUTCOME_NONE)
+        return !attempt->preempted || job_state_is_final(record->state) ||
+               now_ms - attempt->ended_ms > NOTICE_MS;
+    if (!attempt->agent_pid)
+        return job_must_end(record, now_ms) || now_ms - rental->requested_ms > BOOTING_MS;
+    return now_ms >= switch_off_ms(record, now_ms);
+}
+
+/* An unanswered request is settled before anything else: by finding its machine, or asking again.
+ */
+static struct decision settle_request(struct record *record, struct rental *rental,
+                                      const struct sighting *sighting, int64_t now_ms)
+{
+    if (sighting->machine) {
+        rental_settle(rental, sighting->machine, sighting->began_ms);
+        return noted;
+    }
+    if (now_ms - rental->requested_ms <= SHOWS_WITHIN_MS)
+        return (struct decision){.action = ACTION_LAUNCH};
+    hire_drop_open_rental(&record->hire);
+    return noted;
+}
+
+static struct decision close_rental(struct record *record, struct rental *rental,
+                                    const struct sighting *sighting, int64_t now_ms)
+{
+    /* A cloud forgets a machine after a while. It ended with its attempt, or by its own switch. */
+    int64_t likely_ms =
+        record->attempt.outcome ? record->attempt.ended_ms : switch_off_ms(record, now_ms);
+    int64_t ended_ms = sighting->ended_ms ? sighting->ended_ms : SMALLER(now_ms, likely_ms);
+    rental->ended_ms = LARGER(ended_ms, rental->began_ms + 1);
+    rental->preempted = sighting->preempted || (record->attempt.preempted && !sighting->machine);
+    record->attempt.preempted |= sighting->preempted;
+    record->hire.keys_installed = 0;
+    replace_string(&record->hire.host_key, NULL);
+    /* The cloud's word on why it went is to be had only now. */
+    if (record->attempt.outcome == OUTCOME_NONE && !job_state_is_final(record->state))
+        nobody_there(record, sighting->last_words, now_ms);
+    return noted;
+}
+
+struct decision reconcile(struct record *record, const struct sighting *sighting, int64_t now_ms)
+{
+    struct rental *rental = hire_open_rental(&record->hire);
+    if (!rental || sighting->seen == SEEN_UNKNOWN)
+        return step_job(record, sighting, now_ms);
+    if (!rental->machine)
+        return settle_request(record, rental, sighting, now_ms);
+    if (sighting->seen == SEEN_GONE)
+        return close_rental(record, rental, sighting, now_ms);
+    if (machine_must_go(record, rental, now_ms))
+        return (struct decision){.action = ACTION_TERMINATE};
+    return step_job(record, sighting, now_ms);
 }

@@ -3,15 +3,26 @@
 
 #include "target/target.h"
 
-enum action { ACTION_NONE, ACTION_LAUNCH, ACTION_END };
+enum action {
+    ACTION_NONE,
+    ACTION_LAUNCH,
+    ACTION_END,       /* ask the agent to save and go */
+    ACTION_TERMINATE, /* take a rented machine away */
+};
 
 struct decision {
     bool changed; /* the record must be committed before the action is taken */
     enum action action;
 };
 
-/* Takes at most one step. `seen` must have been observed after the record was read. */
-struct decision reconcile(struct record *record, enum seen seen, int64_t now_ms);
+/* Takes at most one step. `sighting` must have been made after the record was read. */
+struct decision reconcile(struct record *record, const struct sighting *sighting, int64_t now_ms);
+
+/* The state that follows from an attempt's outcome, for whoever has just noted that. */
+void reconcile_outcome(struct record *record, int64_t now_ms);
+
+/* Notes that the attempt's agent has vanished, and what follows. */
+void reconcile_loss(struct record *record, int64_t now_ms);
 
 /* Whether an attempt that ended so is blamed on the snapshot that it began from. */
 bool failed_at_once(const struct attempt *attempt);

@@ -17,13 +17,13 @@ static struct error *note_failed_launch(struct record *record, void *context)
     AUTO(freep) char *reason = error_text(launch->err);
     record_end_attempt(record, OUTCOME_UNRUNNABLE, clock_wall_ms(), reason,
                        error_find_hint(launch->err));
-    reconcile(record, SEEN_GONE, clock_wall_ms());
+    reconcile_outcome(record, clock_wall_ms());
     return NULL;
 }
 
 static struct error *launch(struct target *target, struct job *job)
 {
-    AUTO(error_freep) struct error *err = target->ops->launch(target, &job->record);
+    AUTO(error_freep) struct error *err = target->ops->launch(target, job);
     if (!err || err->kind == ERR_UNREACHABLE)
         return TAKE(err);
     return job_change(job, note_failed_launch,
@@ -34,16 +34,19 @@ static struct error *act(struct target *target, struct job *job, enum action act
 {
     if (action == ACTION_END)
         return target->ops->end(target, &job->record);
+    if (action == ACTION_TERMINATE)
+        return target->ops->terminate(target, &job->record);
     if (action == ACTION_LAUNCH)
         TRY(launch(target, job));
-    if (job_state_is_final(job->record.state))
+    if (record_is_settled(&job->record))
         return target->ops->release(target, &job->record, RELEASE_SECRETS);
     return NULL;
 }
 
 struct error *watch_submit(struct target *target, struct job *job)
 {
-    struct decision decision = reconcile(&job->record, SEEN_GONE, clock_wall_ms());
+    struct decision decision =
+        reconcile(&job->record, &(struct sighting){SEEN_GONE}, clock_wall_ms());
     TRY(job_commit(job));
     return act(target, job, decision.action);
 }
@@ -51,14 +54,14 @@ struct error *watch_submit(struct target *target, struct job *job)
 /* `stalled` is NULL where launching is allowed. */
 static struct error *take_steps(struct target *target, struct job *job, bool *stalled)
 {
-    for (;;) {
+    for (bool terminated = false;;) {
         TRY(job_refresh(job));
-        if (job_state_is_final(job->record.state))
+        if (record_is_settled(&job->record))
             return NULL;
-        enum seen seen = SEEN_UNKNOWN;
-        TRY(target->ops->observe(target, &job->record, &seen));
+        AUTO(sighting_release) struct sighting sighting = {0};
+        TRY(target->ops->observe(target, &job->record, &sighting));
 
-        struct decision decision = reconcile(&job->record, seen, clock_wall_ms());
+        struct decision decision = reconcile(&job->record, &sighting, clock_wall_ms());
         if (stalled && decision.action == ACTION_LAUNCH) {
             *stalled = true;
             return job_refresh(job);
@@ -70,7 +73,9 @@ static struct error *take_steps(struct target *target, struct job *job, bool *st
         }
         TRY(err);
         TRY(act(target, job, decision.action));
-        if (!decision.changed || decision.action != ACTION_NONE)
+        if (decision.action == ACTION_TERMINATE && !terminated)
+            terminated = true; /* one more look, to see it gone */
+        else if (!decision.changed || decision.action != ACTION_NONE)
             return NULL;
     }
 }
@@ -86,12 +91,13 @@ struct error *watch_look(struct target *target, struct job *job, bool *stalled)
     return take_steps(target, job, stalled);
 }
 
-struct error *watch_until_gone(struct target *target, const struct job *job)
+struct error *watch_until_gone(struct target *target, struct job *job)
 {
-    for (int64_t nap_ms = 1;; nap_ms = SMALLER(2 * nap_ms, 200)) {
-        enum seen seen = SEEN_UNKNOWN;
-        TRY(target->ops->observe(target, &job->record, &seen));
-        if (seen == SEEN_GONE)
+    for (int64_t nap_ms = 1;; nap_ms = SMALLER(2 * nap_ms, SECOND_MS)) {
+        AUTO(sighting_release) struct sighting sighting = {0};
+        TRY(watch_look(target, job, &(bool){false}));
+        TRY(target->ops->observe(target, &job->record, &sighting));
+        if (sighting.seen == SEEN_GONE || !job_state_is_final(job->record.state))
             return NULL;
         clock_sleep_ms(nap_ms);
     }

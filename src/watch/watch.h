@@ -14,4 +14,4 @@ MUST_USE struct error *watch_step(struct target *target, struct job *job);
 MUST_USE struct error *watch_look(struct target *target, struct job *job, bool *stalled);
 
 /* Returns when no agent of the job is left. Its record should have told it to go. */
-MUST_USE struct error *watch_until_gone(struct target *target, const struct job *job);
+MUST_USE struct error *watch_until_gone(struct target *target, struct job *job);

@@ -77,12 +77,13 @@ static struct error *add_mount(const struct node *entry, const struct origin *or
     if (!entry->text)
         return error_hint(node_error(entry, "'%s' has no source", entry->key),
                           "write 'NAME: PATH', with a space after the colon");
-    AUTO(freep) char *source = spec_is_url(entry->text) ? xstrdup(entry->text) : NULL;
+    bool remote = spec_is_url(entry->text) || spec_is_bucket(entry->text);
+    AUTO(freep) char *source = remote ? xstrdup(entry->text) : NULL;
     if (!source)
         TRY(find_source(entry, origin, &source));
 
     /* As with cp, a file that is copied to "folder/" keeps its name. */
-    bool into = ends_with(entry->key, "/") && !spec_is_url(source) && !dir_exists(source);
+    bool into = ends_with(entry->key, "/") && !remote && !dir_exists(source);
     AUTO(freep) char *written = xasprintf("%s%s", entry->key, into ? path_name(entry->text) : "");
     AUTO(freep) char *dest = remote_path_tidy(written);
     TRY(check_dest(entry, dest, may_be_outside, out));

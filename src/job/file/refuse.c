@@ -31,7 +31,16 @@ static bool is_url(const struct node *node)
 
 static bool is_bucket(const struct node *node)
 {
-    return is_map(node) || (node->text && strstr(node->text, "://") && !is_url(node));
+    return is_map(node) || (node->text && strstr(node->text, "://") && !is_url(node) &&
+                            !spec_is_bucket(node->text));
+}
+
+static bool is_other_image(const struct node *node)
+{
+    for (size_t i = 0; i < node_count(node); i++)
+        if (!node_item(node, i)->text || !starts_with(node_item(node, i)->text, "ami-"))
+            return true;
+    return false;
 }
 
 /* What an item says: its key in a map or set, else its text. */
@@ -121,9 +130,9 @@ static const struct refusal {
 } refusals[] = {
     {"num_nodes", "jobs on several machines", "set it to 1, and ask for several GPUs, as in 'accelerators: L4:4'", is_several},
     {"workdir", "a git repository as the folder", "clone it, and name that folder", is_map},
-    {"file_mounts", "buckets", FETCH, is_bucket, true},
+    {"file_mounts", "buckets, but for copies from s3://", FETCH, is_bucket, true},
     {"file_mounts", "a URL to copy from", "name it under 'data'", is_url, true},
-    {"data", "buckets", FETCH, is_bucket, true},
+    {"data", "buckets, but for copies from s3://", FETCH, is_bucket, true},
     {"volumes", "volumes", USE_DATA},
     {"service", "services", "remove the key to run one copy as a job"},
     {"pool", "pools of workers", "remove the key, and choose a server with --on ssh/HOST"},
@@ -137,7 +146,7 @@ static const struct refusal {
     {"volume_mounts", INTERNAL},
     {"resources.infra", "this cloud", OWN_SERVER, is_other_cloud},
     {"resources.cloud", "this cloud", OWN_SERVER, is_other_cloud},
-    {"resources.image_id", "images", "leave it out, and name Python packages under 'stack' or install them in 'setup'"},
+    {"resources.image_id", "images other than AWS's AMIs", "leave it out, and name Python packages under 'stack' or install them in 'setup'", is_other_image},
     {"resources.ports", "ports", "remove the key, and forward the port with 'ssh -L'"},
     {"resources.volumes", "volumes", USE_DATA},
     {"resources.accelerators", "TPUs", "ask for a GPU, such as L4", has_tpu},

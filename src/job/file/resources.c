@@ -110,6 +110,18 @@ static struct error *read_sizes(struct layers layers, struct resources *out)
     return NULL;
 }
 
+static struct error *read_rental(struct layers layers, struct resources *out)
+{
+    const struct node *image = lookup(layers, "image_id"),
+                      *price = lookup(layers, "max_hourly_cost");
+    out->instance_type = xstrdup(text_of(lookup(layers, "instance_type")));
+    for (size_t i = 0; i < node_count(image); i++) {
+        const struct node *item = node_item(image, i);
+        strv_set(&out->images, item == image ? "*" : item->key, item->text);
+    }
+    return price ? node_blame(price, parse_money(price->text, &out->max_usd_per_hour)) : NULL;
+}
+
 static bool same_codes(const struct spec *a, const struct spec *b)
 {
     size_t len = a->recover_on_exit_codes.len;
@@ -159,6 +171,7 @@ static struct error *add_alternative(struct layers layers, struct spec *spec)
         TRY(parse_bool(spot->text, &out->use_spot));
     TRY(read_infra(layers, &out->infra));
     TRY(read_sizes(layers, out));
+    TRY(read_rental(layers, out));
     return agree_on_recovery(layers, spec);
 }
 

@@ -1,0 +1,71 @@
+#include "agent/last_save.h"
+
+#include "base/show.h"
+#include "base/units.h"
+#include "job/cost.h"
+
+/* The attempt's outcome has yet to be written before the machine goes. */
+#define LAST_WORDS_MS (30 * SECOND_MS)
+
+enum { MOST_NAMED = 10, LONGEST_PAUSE_MS = 30000 };
+
+static struct error *save_once(struct saver *saver, const struct script_end *end)
+{
+    return end->clean ? saver_save_whole(saver) : saver_save_torn(saver, end->steady_ms);
+}
+
+static char *name_unsaved(const struct saver *saver)
+{
+    AUTO(draft_release) struct draft draft = {0};
+    draft_make(&saver->series.saved, &saver->look, &(struct scope){0}, &draft);
+    AUTO(strv_release) struct strv names = {0};
+    for (size_t i = 0; i < SMALLER(draft.unread.len, MOST_NAMED); i++)
+        strv_addf(&names, "'%s'", draft.view.items[draft.unread.items[i]].path);
+    if (draft.unread.len > MOST_NAMED)
+        strv_addf(&names, "and %zu more", draft.unread.len - MOST_NAMED);
+    return names.len ? strv_join(&names, ", ") : xasprintf("no file");
+}
+
+static struct error *keep_trying(struct saver *saver, const struct script_end *end,
+                                 int64_t patience_ms, struct error *err)
+{
+    int64_t until_ms = clock_wall_ms() + patience_ms;
+    AUTO(freep) char *why = error_text(err);
+    note(&saver->journal->notes, NOTE_WARNING, "files",
+         "the last save failed, and is tried again for up to %s: %s",
+         show_duration(patience_ms).text, why);
+    for (int64_t pause_ms = SECOND_MS; err && err->kind != ERR_CONFLICT;
+         pause_ms = SMALLER(2 * pause_ms, LONGEST_PAUSE_MS)) {
+        int64_t now_ms = clock_wall_ms(),
+                off_ms = switch_off_ms(&saver->series.job.record, now_ms) - LAST_WORDS_MS;
+        if (now_ms + pause_ms > SMALLER(until_ms, off_ms))
+            break;
+        clock_sleep_ms(pause_ms);
+        error_free(err);
+        err = save_once(saver, end);
+    }
+    return err;
+}
+
+struct error *last_save(struct saver *saver, const struct script_end *end,
+                        const struct strv *variables)
+{
+    struct error *err = save_once(saver, end);
+    const struct record *record = &saver->series.job.record;
+    if (!err)
+        return NULL;
+    if (!record->hire.terms)
+        return error_hint(error_wrap(err, "the job's last files could not be saved"),
+                          "they are still in '%s'; make room there, then run 'gpurig pull %s'",
+                          saver->series.kept.workdir, record->id);
+
+    int64_t patience_ms = SAVE_PATIENCE_MS;
+    const char *given = strv_get(variables, "GPURIG_SAVE_PATIENCE");
+    if (given)
+        journal_warn(saver->journal, "files", parse_duration(given, 0, &patience_ms));
+    err = keep_trying(saver, end, patience_ms, err);
+    AUTO(freep) char *unsaved = err ? name_unsaved(saver) : NULL;
+    err = error_wrap(err, "the job's last files could not be saved, so %s went with the machine",
+                     unsaved ? unsaved : "");
+    return error_hint(err, "'gpurig resume %s' goes on from the last snapshot", record->id);
+}

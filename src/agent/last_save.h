@@ -1,0 +1,11 @@
+/* Saves a job's files once its script has ended. */
+#pragma once
+
+#include "agent/saver.h"
+
+/*
+ * On a rented machine, whose files go with it, a failure is tried again for as long as the job's
+ * limits and GPURIG_SAVE_PATIENCE among its `variables` allow. The error says what is unsaved.
+ */
+MUST_USE struct error *last_save(struct saver *saver, const struct script_end *end,
+                                 const struct strv *variables);

@@ -1,0 +1,169 @@
+#include "agent/mount.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "agent/workspace.h"
+#include "base/dirs.h"
+#include "base/file.h"
+#include "base/proc.h"
+#include "base/text.h"
+#include "cloud/s3.h"
+#include "store/deliver.h"
+#include "store/inputs.h"
+#include "store/unpack.h"
+
+bool input_is_in_workdir(const struct input *input)
+{
+    return input->kind != INPUT_DATA && !input->bucket && !spec_is_outside(input->dest);
+}
+
+/* A rented machine is the job's own, so it may have any folder. If that fails, writing will say so.
+ */
+static void take_folder(const struct job *job, const char *dir)
+{
+    if (!job->record.hire.terms || (!error_failed(dir_make(dir, 0777)) && access(dir, W_OK) == 0))
+        return;
+    AUTO(freep) char *uid = xasprintf("%u", (unsigned)geteuid());
+    AUTO(proc_result_release) struct proc_result result = {0};
+    const char *script = "mkdir -p -- \"$1\" && chown -- \"$2\" \"$1\"";
+    error_free(proc_run(
+        &(struct proc){.argv = WORDS("sudo", "-n", "sh", "-c", script, "sh", dir, uid)}, &result));
+}
+
+void manifest_move_below(struct manifest *tree, const char *dest, bool is_file)
+{
+    VEC_EACH (entry, tree)
+        replace_string(&entry->path, path_join(dest, is_file ? "" : entry->path));
+}
+
+/* The copy gets its name only when it is whole and on the disk. */
+static struct error *unpack_data(const struct objects *objects, struct manifest *tree,
+                                 const char *dir)
+{
+    AUTO(freep)
+    char *parent = path_parent(dir), *temp = xasprintf("%s.part", dir),
+         *lock_path = xasprintf("%s.lock", dir);
+    TRY(dir_make(parent, 0700));
+    AUTO(closep) int lock = -1;
+    TRY(file_lock(lock_path, true, &lock));
+    if (dir_exists(dir))
+        return NULL;
+
+    VEC_EACH (entry, tree)
+        entry->mode &= 0555;
+    TRY(path_remove(temp));
+    struct error *err = unpack_tree(*objects, tree, temp);
+    if (!err && (syncfs(lock) < 0 || rename(temp, dir) < 0))
+        err = error_errno("cannot write '%s'", dir);
+    return err ? error_first(err, path_remove(temp)) : NULL;
+}
+
+static struct error *link_data(const struct job *job, const struct input *input,
+                               const char *workdir)
+{
+    struct objects objects = inputs_objects(job->store);
+    AUTO(freep) char *dir = dirs_cache("data/%s", hash_name(input->tree).text);
+    AUTO(manifest_release) struct manifest tree = {0};
+    if (input->is_file || !dir_exists(dir)) {
+        TRY(objects_read_manifest(&objects, input->tree, &tree));
+        TRY(unpack_data(&objects, &tree, dir));
+    }
+    AUTO(manifest_release) struct manifest link = {0};
+    VEC_PUSH(&link,
+             (struct entry){
+                 .type = ENTRY_LINK,
+                 .path = xstrdup(input->dest),
+                 .link = path_join(dir, input->is_file && tree.len ? tree.items[0].path : ""),
+             });
+    return unpack_tree(objects, &link, workdir);
+}
+
+struct error *deliver_outside(const struct job *job, struct objects objects, struct manifest *tree,
+                              const char *path, bool is_file, const struct notes *notes)
+{
+    AUTO(freep) char *root = is_file ? path_parent(path) : xstrdup(path);
+    take_folder(job, root);
+    if (is_file)
+        manifest_move_below(tree, path_name(path), true);
+    struct delivery delivery = {.objects = objects,
+                                .root = root,
+                                .clash = CLASH_DISPLACE,
+                                .label = job->record.id,
+                                .trusted = true,
+                                .notes = notes};
+    struct delivered count = {0};
+    TRY(deliver(&delivery, tree, &count));
+    return count.blocked ? error_new(ERR_FAILED, "something is in the way in '%s'", root) : NULL;
+}
+
+static struct error *mount_outside(const struct job *job, const struct input *input,
+                                   const struct notes *notes)
+{
+    struct objects objects = inputs_objects(job->store);
+    AUTO(manifest_release) struct manifest tree = {0};
+    TRY(objects_read_manifest(&objects, input->tree, &tree));
+    AUTO(freep) char *path = path_expand(input->dest);
+    struct error *err = deliver_outside(job, objects, &tree, path, input->is_file, notes);
+    if (error_is(err, ERR_DENIED))
+        err =
+            error_hint(err, "gpurig works without root: mount it below ~ or in the working folder");
+    return error_wrap(err, "cannot copy file_mounts to '%s'", input->dest);
+}
+
+static struct error *copy_bucket(const struct job *job, const struct input *input,
+                                 const char *workdir, const struct notes *notes)
+{
+    AUTO(aws_freep) struct aws *aws = aws_open_on_instance();
+    struct s3_source source = {0};
+    TRY(s3_measure(aws, input->bucket, &source));
+    AUTO(freep) char *expanded = path_expand(input->dest), *path = path_join(workdir, expanded);
+    AUTO(freep) char *dir = source.is_file ? path_parent(path) : xstrdup(path);
+    take_folder(job, dir);
+    if (!source.is_file)
+        return s3_download(aws, input->bucket, dir, notes);
+
+    /* It arrives under its own name, which something else may have there. */
+    AUTO(freep)
+    char *aside = file_temp_name(path),
+         *arrived = path_join(aside, path_name(input->bucket));
+    TRY(s3_download(aws, input->bucket, aside, notes));
+    return rename(arrived, path) == 0 ? path_remove(aside) : error_errno("cannot write '%s'", path);
+}
+
+struct error *mount_input(const struct job *job, const struct input *input,
+                          const struct notes *notes)
+{
+    AUTO(freep) char *workdir = workspace_path(job->record.id, "files");
+    if (input->bucket) {
+        struct error *err =
+            error_wrap(copy_bucket(job, input, workdir, notes), "cannot copy '%s'", input->bucket);
+        return error_is(err, ERR_DENIED)
+                   ? error_hint(
+                         err,
+                         "let machines read it with 'gpurig cloud init aws --read-bucket NAME'")
+                   : err;
+    }
+    if (input->kind == INPUT_DATA)
+        return error_wrap(link_data(job, input, workdir), "cannot put the data '%s' in place",
+                          input->dest);
+    return mount_outside(job, input, notes);
+}
+
+void mount_forget_data(struct store *store)
+{
+    AUTO(freep) char *dir = dirs_cache("data");
+    AUTO(strv_release) struct strv names = {0};
+    AUTO(hashset_release) struct hashset present = {0};
+    struct objects objects = inputs_objects(store);
+    /* In this order: a copy is made only of what the store had before. */
+    if (error_failed(dir_list(dir, &names)) || error_failed(objects_list(&objects, &present)))
+        return;
+    VEC_EACH (name, &names) {
+        AUTO(freep)
+        char *stem = xstrndup(*name, strcspn(*name, ".")), *path = path_join(dir, *name);
+        struct hash tree;
+        if (hash_parse(stem, &tree) && !hashset_has(&present, tree))
+            error_free(path_remove(path));
+    }
+}

@@ -1,0 +1,24 @@
+/* Puts a job's `data` and `file_mounts` where it expects them. */
+#pragma once
+
+#include "base/notes.h"
+#include "store/job.h"
+#include "store/objects.h"
+
+/* For any input that is not part of the working folder's own tree. */
+MUST_USE struct error *mount_input(const struct job *job, const struct input *input,
+                                   const struct notes *notes);
+
+/* Whether the input is part of that tree. */
+bool input_is_in_workdir(const struct input *input);
+
+/* Makes the paths of a tree begin with `dest`; a lone file becomes `dest` itself. */
+void manifest_move_below(struct manifest *tree, const char *dest, bool is_file);
+
+/* Writes a tree, or its one file, to a path that is not ours, and loses nothing that is there. */
+MUST_USE struct error *deliver_outside(const struct job *job, struct objects objects,
+                                       struct manifest *tree, const char *path, bool is_file,
+                                       const struct notes *notes);
+
+/* Removes the shared copies of data that the store no longer has. */
+void mount_forget_data(struct store *store);

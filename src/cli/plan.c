@@ -1,0 +1,80 @@
+#include "cli/plan.h"
+
+#include "base/show.h"
+#include "base/text.h"
+#include "cli/term.h"
+
+struct error *plan_reach(const struct call *call, struct target *target)
+{
+    AUTO(error_freep) struct error *err = target->ops->reach(target);
+    if (!error_is(err, ERR_NOT_FOUND) || !target->ops->set_up)
+        return TAKE(err);
+    TRY(target->ops->set_up(target, true));
+    TRY(call_confirm(call, "Set the account up?", true));
+    TRY(target->ops->set_up(target, false));
+    return target->ops->reach(target);
+}
+
+struct error *plan_agree(const struct call *call, struct target *target,
+                         const struct upload *upload, struct record *record)
+{
+    struct plan_request request = {.subnet = call_value(call, "subnet"), .notes = &term_notes};
+    upload_measure(upload, &(uint64_t){0}, &request.input_bytes);
+    if (target->ops->rents)
+        TRY(upload_unsent_bytes(upload, target->store, &request.unsent_bytes));
+    TRY(target->ops->plan(target, &request, record));
+    return target->ops->rents ? call_confirm(call, "Start?", true) : NULL;
+}
+
+static void add_lines(void *text, enum note_level level, const char *topic, const char *words)
+{
+    AUTO(strv_release) struct strv lines = {0};
+    strv_split(&lines, words, "\n");
+    VEC_EACH (line, &lines) {
+        buf_addf(text, "%-7s ",
+                 line != lines.items     ? ""
+                 : level == NOTE_WARNING ? "warning"
+                                         : topic);
+        buf_add_printable(text, *line, true);
+        buf_addc(text, '\n');
+    }
+}
+
+static void print_json(const struct target *target, const struct record *record, uint64_t files,
+                       uint64_t bytes)
+{
+    AUTO(json_freep)
+    json_t *plan =
+        json_pack("{sssosIsI}", "target", target->name, "spec", spec_to_json(&record->spec),
+                  "files", (json_int_t)files, "bytes", (json_int_t)bytes);
+    const json_t *choices = json_object_get(record->hire.terms, "choices");
+    json_t *offers = json_array();
+    for (size_t i = 0; i < json_array_size(choices); i++)
+        json_array_append(offers, json_object_get(json_array_get(choices, i), "offer"));
+    json_object_set_new(plan, "offers", offers);
+    json_print(plan);
+}
+
+struct error *plan_print(const struct call *call, struct target *target,
+                         const struct upload *upload, struct record *record)
+{
+    const struct spec *spec = &record->spec;
+    uint64_t files = 0, bytes = 0;
+    upload_measure(upload, &files, &bytes);
+    AUTO(buf_release) struct buf text = {0};
+    const struct notes notes = {add_lines, &text};
+    note(&notes, NOTE_INFO, "job", "%s on %s", spec->name, target->name);
+    note(&notes, NOTE_INFO, "send", "%llu file%s, %s", (unsigned long long)files, plural(files),
+         show_bytes(bytes).text);
+    TRY(target->ops->plan(
+        target, &(struct plan_request){true, bytes, bytes, call_value(call, "subnet"), &notes},
+        record));
+    note(&notes, NOTE_INFO, "setup", "%s", spec->setup ? spec->setup : "");
+    note(&notes, NOTE_INFO, "run", "%s", spec->run ? spec->run : "");
+
+    if (call_flag(call, "json"))
+        print_json(target, record, files, bytes);
+    else
+        fputs(buf_str(&text), stdout);
+    return NULL;
+}

@@ -1,0 +1,14 @@
+/* Brings the index up to date by asking the targets. */
+#pragma once
+
+#include "store/index.h"
+
+struct refresh {
+    const char *only;    /* one target's name, or NULL */
+    const char *profile; /* for clouds that the index does not know */
+    bool everything;     /* every job in the stores, not only those known to be under way */
+    bool launch;         /* also start the attempts that are due */
+};
+
+/* A target that does not answer is a warning, unless it was named to be read whole. */
+MUST_USE struct error *refresh_index(struct index *index, const struct refresh *refresh);

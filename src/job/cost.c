@@ -1,0 +1,143 @@
+#include "job/cost.h"
+
+#define BYTES_PER_GB 1073741824.0
+#define MONTH_MS (730 * HOUR_MS)
+#define NEVER_MS (INT64_MAX / 2)
+
+/* Clouds bill by the second, but for no less than this. */
+#define SHORTEST_BILLED_MS MINUTE_MS
+
+void cost_add(struct cost *sum, struct cost part)
+{
+    sum->machine += part.machine;
+    sum->disk += part.disk;
+    sum->address += part.address;
+    sum->storage += part.storage;
+    sum->transfer += part.transfer;
+    sum->spot_saved += part.spot_saved;
+}
+
+double cost_total(struct cost cost)
+{
+    return cost.machine + cost.disk + cost.address + cost.storage + cost.transfer;
+}
+
+struct span {
+    int64_t from_ms, until_ms;
+};
+
+static double overlap_ms(struct span a, struct span b)
+{
+    int64_t from_ms = LARGER(a.from_ms, b.from_ms), until_ms = SMALLER(a.until_ms, b.until_ms);
+    return until_ms > from_ms ? (double)(until_ms - from_ms) : 0;
+}
+
+static bool holds(struct span span, int64_t at_ms)
+{
+    return at_ms >= span.from_ms && at_ms < span.until_ms;
+}
+
+static double gigabytes(uint64_t bytes)
+{
+    return (double)bytes / BYTES_PER_GB;
+}
+
+static struct cost rental_cost(const struct hire *hire, const struct rental *rental,
+                               struct span asked)
+{
+    /* A request that was not answered counts as granted. */
+    int64_t began_ms = rental->began_ms ? rental->began_ms : rental->requested_ms;
+    struct span life = {began_ms, rental->ended_ms ? rental->ended_ms : asked.until_ms};
+    double hours = overlap_ms(life, asked) / HOUR_MS, billed_hours = hours;
+
+    int64_t lived_ms = LARGER(life.until_ms - life.from_ms, 0);
+    bool starts_here = holds(asked, began_ms);
+    if (rental->ended_ms && starts_here && lived_ms < SHORTEST_BILLED_MS)
+        billed_hours += (double)(SHORTEST_BILLED_MS - lived_ms) / HOUR_MS;
+    /* AWS gives away the first hour of a spot machine that it takes back within it. */
+    bool is_free = rental->preempted && lived_ms < HOUR_MS;
+
+    struct cost cost = {
+        .machine = is_free ? 0 : billed_hours * rental->usd.machine,
+        .disk = billed_hours * rental->usd.disk,
+        .address = billed_hours * rental->usd.address,
+        .transfer = starts_here ? gigabytes(rental->bytes_moved) * hire->other_region_usd_gb : 0,
+    };
+    cost.spot_saved = LARGER(billed_hours * rental->usd.on_demand - cost.machine, 0);
+    return cost;
+}
+
+static uint64_t newest_bytes(const struct record *record)
+{
+    const struct snapshot *newest = record_newest_files(record);
+    return newest ? newest->bytes : 0;
+}
+
+struct cost cost_between(const struct record *record, int64_t from_ms, int64_t until_ms)
+{
+    const struct hire *hire = &record->hire;
+    struct span asked = {from_ms, until_ms};
+    struct cost cost = {0};
+    VEC_EACH (rental, &hire->rentals)
+        cost_add(&cost, rental_cost(hire, rental, asked));
+
+    /* Older snapshots add to this, and inputs that other jobs share take from it. */
+    struct span stored = {record->created_ms, hire->removed_ms ? hire->removed_ms : NEVER_MS};
+    cost.storage = gigabytes(hire->input_bytes + newest_bytes(record)) *
+                   hire->storage_usd_gb_month * overlap_ms(stored, asked) / MONTH_MS;
+    if (holds(asked, LARGER(record->attempt.ended_ms, record->created_ms)))
+        cost.transfer += gigabytes(hire->pulled_bytes) * hire->internet_usd_gb;
+    return cost;
+}
+
+double cost_so_far(const struct record *record, int64_t now_ms)
+{
+    return cost_total(cost_between(record, 0, now_ms + 1));
+}
+
+/* How long the budget lasts at this price, with enough kept back to bring the files home. */
+static int64_t budget_left_ms(const struct record *record, double usd_per_hour, int64_t now_ms)
+{
+    if (!record->hire.terms || record->spec.limits.budget_usd <= 0 || usd_per_hour <= 0)
+        return NEVER_MS;
+    double left_usd = record->spec.limits.budget_usd - cost_so_far(record, now_ms) -
+                      gigabytes(newest_bytes(record)) * record->hire.internet_usd_gb;
+    double left_ms = left_usd / usd_per_hour * HOUR_MS;
+    return left_ms <= 0 ? 0 : left_ms >= (double)NEVER_MS ? NEVER_MS : (int64_t)left_ms;
+}
+
+static double current_usd_per_hour(const struct hire *hire)
+{
+    return hire->rentals.len ? rental_usd_per_hour(&hire->rentals.items[hire->rentals.len - 1])
+                             : hire->expected_usd_per_hour;
+}
+
+bool budget_allows(const struct record *record, double usd_per_hour, int64_t now_ms)
+{
+    return budget_left_ms(record, usd_per_hour, now_ms) > SAVING_MS;
+}
+
+enum limit limit_reached(const struct record *record, int64_t now_ms)
+{
+    int64_t deadline_ms = record_deadline_ms(record);
+    if (deadline_ms && now_ms >= deadline_ms)
+        return LIMIT_DEADLINE;
+    return budget_allows(record, current_usd_per_hour(&record->hire), now_ms) ? LIMIT_NONE
+                                                                              : LIMIT_BUDGET;
+}
+
+bool job_must_end(const struct record *record, int64_t now_ms)
+{
+    return record->wish != WISH_NONE || limit_reached(record, now_ms) != LIMIT_NONE;
+}
+
+int64_t switch_off_ms(const struct record *record, int64_t now_ms)
+{
+    int64_t off_ms = now_ms + budget_left_ms(record, current_usd_per_hour(&record->hire), now_ms);
+    const int64_t told_ms[] = {record_deadline_ms(record),
+                               record->wish != WISH_NONE ? record->wished_ms : 0};
+    for (size_t i = 0; i < ARRAY_LEN(told_ms); i++)
+        if (told_ms[i])
+            off_ms = SMALLER(off_ms, told_ms[i] + SAVING_MS + SAVE_PATIENCE_MS);
+    return off_ms;
+}

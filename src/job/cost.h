@@ -1,0 +1,36 @@
+/* What a job has cost, from the prices in its record, and when its limits end it. Pure. */
+#pragma once
+
+#include "base/clock.h"
+#include "job/record.h"
+
+/* A job is told to stop this long before its budget is spent, to leave time for saving. */
+#define SAVING_MS (2 * MINUTE_MS)
+
+/* A last save that fails is tried again for so long, if the budget allows. */
+#define SAVE_PATIENCE_MS (15 * MINUTE_MS)
+
+/* In US dollars. */
+struct cost {
+    double machine, disk, address, storage, transfer;
+    double spot_saved; /* what the same hours would have cost more on demand */
+};
+
+void cost_add(struct cost *sum, struct cost part);
+double cost_total(struct cost cost);
+
+/* What falls between two times. An open rental, and storage, count up to `until_ms`. */
+struct cost cost_between(const struct record *record, int64_t from_ms, int64_t until_ms);
+double cost_so_far(const struct record *record, int64_t now_ms);
+
+/* The limit by which the job must now stop, if any. */
+enum limit limit_reached(const struct record *record, int64_t now_ms);
+
+/* Whether a wish or a limit says that no more work is to be done. */
+bool job_must_end(const struct record *record, int64_t now_ms);
+
+/* Whether the budget leaves time for any work at this price. */
+bool budget_allows(const struct record *record, double usd_per_hour, int64_t now_ms);
+
+/* When a rented machine must be off, saved or not. */
+int64_t switch_off_ms(const struct record *record, int64_t now_ms);

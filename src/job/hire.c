@@ -1,0 +1,154 @@
+#include "job/hire.h"
+
+#include "job/fields.h"
+
+static struct rental *last_rental(const struct hire *hire)
+{
+    return hire->rentals.len ? &hire->rentals.items[hire->rentals.len - 1] : NULL;
+}
+
+struct rental *hire_open_rental(const struct hire *hire)
+{
+    struct rental *last = last_rental(hire);
+    return last && !last->ended_ms ? last : NULL;
+}
+
+struct rental *hire_rental_of(const struct hire *hire, int attempt)
+{
+    struct rental *last = last_rental(hire);
+    return last && last->attempt == attempt ? last : NULL;
+}
+
+static void rental_release(struct rental *rental)
+{
+    free(rental->token);
+    json_decref(rental->offer);
+    json_decref(rental->request);
+    free(rental->machine);
+}
+
+void hire_drop_open_rental(struct hire *hire)
+{
+    if (hire_open_rental(hire))
+        rental_release(&hire->rentals.items[--hire->rentals.len]);
+}
+
+void rental_settle(struct rental *rental, const char *machine, int64_t began_ms)
+{
+    replace_string(&rental->machine, xstrdup(machine));
+    json_decref(TAKE(rental->request));
+    rental->began_ms = began_ms ? began_ms : rental->requested_ms;
+}
+
+double rental_usd_per_hour(const struct rental *rental)
+{
+    return rental->usd.machine + rental->usd.disk + rental->usd.address;
+}
+
+static json_t *rental_to_json(const struct rental *rental)
+{
+    const struct hourly *usd = &rental->usd;
+    json_t *json = json_pack("{sO?sO?s{sfsfsfsf}}", "offer", rental->offer, "request",
+                             rental->request, "usd_per_hour", "machine", usd->machine, "on_demand",
+                             usd->on_demand, "disk", usd->disk, "address", usd->address);
+    json_set_int(json, "attempt", rental->attempt);
+    json_set_text(json, "token", rental->token);
+    json_set_text(json, "machine", rental->machine);
+    json_set_int(json, "requested_ms", rental->requested_ms);
+    json_set_int(json, "began_ms", rental->began_ms);
+    json_set_int(json, "ended_ms", rental->ended_ms);
+    json_set_bool(json, "preempted", rental->preempted);
+    json_set_int(json, "bytes_moved", (int64_t)rental->bytes_moved);
+    json_set_bool(json, "abroad", rental->abroad);
+    return json;
+}
+
+json_t *hire_to_json(const struct hire *hire)
+{
+    if (!hire->terms)
+        return json_null();
+    json_t *rentals = json_array();
+    VEC_EACH (rental, &hire->rentals)
+        json_array_append_new(rentals, rental_to_json(rental));
+
+    json_t *json = json_pack(
+        "{sOsosfsfsfsf}", "terms", hire->terms, "rentals", rentals, "storage_usd_gb_month",
+        hire->storage_usd_gb_month, "internet_usd_gb", hire->internet_usd_gb, "other_region_usd_gb",
+        hire->other_region_usd_gb, "expected_usd_per_hour", hire->expected_usd_per_hour);
+    json_set_int(json, "input_bytes", (int64_t)hire->input_bytes);
+    json_set_int(json, "pulled_bytes", (int64_t)hire->pulled_bytes);
+    json_set_int(json, "removed_ms", hire->removed_ms);
+    json_set_int(json, "requests", hire->requests);
+    json_set_int(json, "retry_ms", hire->retry_ms);
+    json_object_set_new(json, "login_keys", json_from_strv(&hire->login_keys));
+    json_set_int(json, "keys_installed", hire->keys_installed);
+    json_set_text(json, "login_user", hire->login_user);
+    json_set_text(json, "host_key", hire->host_key);
+    return json;
+}
+
+static json_t *get_object(const json_t *json, const char *key)
+{
+    json_t *value = json_object_get(json, key);
+    return json_is_object(value) ? json_incref(value) : NULL;
+}
+
+static struct rental rental_from_json(const json_t *json, struct fields *fields)
+{
+    const json_t *usd = json_object_get(json, "usd_per_hour");
+    struct rental rental = {
+        .attempt = field_small(fields, json, "attempt"),
+        .token = xstrdup(json_get_text(json, "token")),
+        .offer = get_object(json, "offer"),
+        .request = get_object(json, "request"),
+        .machine = xstrdup(json_get_text(json, "machine")),
+        .usd = {field_money(fields, usd, "machine"), field_money(fields, usd, "on_demand"),
+                field_money(fields, usd, "disk"), field_money(fields, usd, "address")},
+        .requested_ms = field_large(fields, json, "requested_ms"),
+        .began_ms = field_large(fields, json, "began_ms"),
+        .ended_ms = field_large(fields, json, "ended_ms"),
+        .preempted = json_get_bool(json, "preempted"),
+        .bytes_moved = (uint64_t)field_large(fields, json, "bytes_moved"),
+        .abroad = json_get_bool(json, "abroad"),
+    };
+    field_require(fields, "rentals",
+                  rental.token && json_get_text(rental.offer, "region") &&
+                      (rental.machine || rental.request));
+    return rental;
+}
+
+struct hire hire_from_json(const json_t *json, struct fields *fields)
+{
+    struct hire hire = {
+        .terms = get_object(json, "terms"),
+        .storage_usd_gb_month = field_money(fields, json, "storage_usd_gb_month"),
+        .internet_usd_gb = field_money(fields, json, "internet_usd_gb"),
+        .other_region_usd_gb = field_money(fields, json, "other_region_usd_gb"),
+        .expected_usd_per_hour = field_money(fields, json, "expected_usd_per_hour"),
+        .input_bytes = (uint64_t)field_large(fields, json, "input_bytes"),
+        .pulled_bytes = (uint64_t)field_large(fields, json, "pulled_bytes"),
+        .removed_ms = field_large(fields, json, "removed_ms"),
+        .requests = field_small(fields, json, "requests"),
+        .retry_ms = field_large(fields, json, "retry_ms"),
+        .keys_installed = field_small(fields, json, "keys_installed"),
+        .login_user = xstrdup(json_get_text(json, "login_user")),
+        .host_key = xstrdup(json_get_text(json, "host_key")),
+    };
+    json_get_strv(json, "login_keys", &hire.login_keys);
+    const json_t *rentals = json_object_get(json, "rentals");
+    for (size_t i = 0; i < json_array_size(rentals); i++)
+        VEC_PUSH(&hire.rentals, rental_from_json(json_array_get(rentals, i), fields));
+    return hire;
+}
+
+void hire_release(struct hire *hire)
+{
+    json_decref(hire->terms);
+    VEC_EACH (rental, &hire->rentals)
+        rental_release(rental);
+    free(hire->rentals.items);
+    strv_release(&hire->login_keys);
+    free(hire->login_user);
+    free(hire->host_key);
+    *hire = (struct hire){0};
+}

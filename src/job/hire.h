@@ -1,0 +1,65 @@
+/* The part of a record that only jobs on rented machines have. */
+#pragma once
+
+#include "base/json.h"
+
+/* Where a job's secrets wait in AWS's parameter store, given its bucket and its id. */
+#define SECRETS_PARAMETER "/gpurig/%s/%s"
+
+/* In US dollars an hour, as they were when the machine was asked for. */
+struct hourly {
+    double machine, on_demand, disk, address;
+};
+
+/* One machine, from the intent to rent it until it is known to be gone. */
+struct rental {
+    int attempt;
+    char *token;     /* names the request, so that sending it again rents no second machine */
+    json_t *offer;   /* as `offers --json` prints it */
+    json_t *request; /* exactly as it is sent; NULL once it is answered */
+    char *machine;   /* the cloud's id for it, once known */
+    struct hourly usd;
+    int64_t requested_ms, began_ms;
+    int64_t ended_ms;     /* 0 until the cloud has confirmed it */
+    bool preempted;       /* the cloud took it back */
+    uint64_t bytes_moved; /* between it and a store in another region */
+    bool abroad;          /* it is in such a region */
+};
+
+struct hire {
+    json_t *terms; /* what the person accepted, for the target to read; NULL if nothing is rented */
+    double storage_usd_gb_month, internet_usd_gb, other_region_usd_gb;
+    double expected_usd_per_hour; /* of the first choice, all in */
+    uint64_t input_bytes, pulled_bytes;
+    int64_t removed_ms; /* only in the ledger: when its files were removed, or 0 */
+
+    struct {
+        VEC(struct rental);
+    } rentals;        /* oldest first; only the last can be open */
+    int requests;     /* made so far, refused ones too */
+    int64_t retry_ms; /* when no machine was to be had: when to ask again */
+
+    struct strv login_keys; /* public keys that may log in to the machine */
+    int keys_installed;     /* how many of them the agent has put in place */
+    char *login_user, *host_key;
+};
+
+/* The rental that may still be billing, or NULL. */
+struct rental *hire_open_rental(const struct hire *hire);
+
+/* The last rental if it is that attempt's, else NULL. */
+struct rental *hire_rental_of(const struct hire *hire, int attempt);
+
+/* Forgets the open rental, whose request came to nothing. */
+void hire_drop_open_rental(struct hire *hire);
+
+/* Notes that the open rental's request was answered with this machine. */
+void rental_settle(struct rental *rental, const char *machine, int64_t began_ms);
+
+double rental_usd_per_hour(const struct rental *rental);
+
+/* null if nothing is rented. */
+json_t *hire_to_json(const struct hire *hire);
+struct fields;
+struct hire hire_from_json(const json_t *json, struct fields *fields);
+void hire_release(struct hire *hire);

@@ -1,0 +1,69 @@
+#include "store/ledger.h"
+
+#include "base/dirs.h"
+#include "base/file.h"
+#include "base/text.h"
+
+enum { RECORD_LIMIT = 16 << 20 };
+
+struct error *ledger_put(const struct record *record)
+{
+    if (!record->hire.terms)
+        return NULL;
+    AUTO(json_freep) json_t *json = record_to_json(record);
+    AUTO(buf_release) struct buf text = {0};
+    buf_add_json(&text, json);
+    AUTO(freep) char *path = dirs_data("ledger/%s.json", record->id), *dir = path_parent(path);
+    TRY(dir_make(dir, 0700));
+    return file_replace(path, text.data, text.len, 0600);
+}
+
+static struct error *read_entry(const char *name, struct record *out)
+{
+    AUTO(freep) char *path = dirs_data("ledger/%s", name);
+    AUTO(buf_release) struct buf text = {0};
+    AUTO(json_freep) json_t *json = NULL;
+    TRY(file_read(path, RECORD_LIMIT, &text));
+    struct error *err = json_parse(text.data, text.len, &json);
+    return error_wrap(err ? err : record_from_json(json, out), "cannot read '%s'", path);
+}
+
+struct error *ledger_close(const char *id, int64_t now_ms)
+{
+    AUTO(freep) char *name = xasprintf("%s.json", id);
+    AUTO(record_release) struct record record = {0};
+    TRY(error_ignore(read_entry(name, &record), ERR_NOT_FOUND));
+    record.hire.removed_ms = now_ms;
+    return ledger_put(&record);
+}
+
+static int compare_ages(const void *left, const void *right)
+{
+    const struct record *a = left, *b = right;
+    return (a->created_ms > b->created_ms) - (a->created_ms < b->created_ms);
+}
+
+struct error *ledger_read(struct ledger *out)
+{
+    AUTO(freep) char *dir = dirs_data("ledger");
+    AUTO(strv_release) struct strv names = {0};
+    TRY(error_ignore(dir_list(dir, &names), ERR_NOT_FOUND));
+    VEC_EACH (name, &names) {
+        struct record record = {0};
+        if (!ends_with(*name, ".json"))
+            continue;
+        TRY(read_entry(*name, &record));
+        json_decref(TAKE(record.stored));
+        VEC_PUSH(out, record);
+    }
+    if (out->len)
+        qsort(out->items, out->len, sizeof *out->items, compare_ages);
+    return NULL;
+}
+
+void ledger_release(struct ledger *ledger)
+{
+    VEC_EACH (record, ledger)
+        record_release(record);
+    free(ledger->items);
+}

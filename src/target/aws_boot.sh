@@ -1,0 +1,19 @@
+# shellcheck shell=sh
+# Fetches the agent and starts it. If anything fails, the switch is thrown.
+set -eu
+throw() { echo 0 >"$SWITCH"; }
+trap 'echo "gpurig: the agent could not be started"; throw' EXIT
+
+user=$(id -nu 1000)
+agent=/usr/local/libexec/gpurig-agent
+mkdir -p "${agent%/*}"
+python3 -I -c "$FETCH" "$BUCKET" "$REGION" "$SHA256" "$agent"
+chown "$user" "$SWITCH"
+
+# The agent moves the switch's time on while it lives. It leaves a mark if the machine is to stay.
+systemd-run --quiet --unit=gpurig-agent --uid="$user" \
+    -p StandardOutput=journal+console -p OOMPolicy=continue -p KillMode=mixed -p TimeoutStopSec=120 \
+    -p LimitNOFILE=1048576 -p LimitMEMLOCK=infinity \
+    -p "ExecStopPost=/bin/sh -c 'test -e ~/.gpurig-linger || echo 0 >$SWITCH'" \
+    "$agent" agent rented "$JOB" "$TOKEN" "$BUCKET" "$REGION" "$SWITCH"
+trap - EXIT

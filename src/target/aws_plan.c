@@ -1,0 +1,322 @@
+/* The terms on which a job's machines are rented: what the person sees, and then accepts. */
+#include <math.h>
+
+#include "base/show.h"
+#include "base/text.h"
+#include "job/cost.h"
+#include "target/agent_file.h"
+#include "target/aws.h"
+#include "target/ec2.h"
+
+#define USUAL_DEADLINE_MS DAY_MS
+#define HOURS_PER_MONTH 730
+#define BYTES_PER_GB 1073741824.0
+
+/* A machine that costs up to so many times the best of its kind may stand in for it. */
+#define STAND_IN_FACTOR 1.5
+
+/* The usual disk is SkyPilot's. The image, Python and its cache take about so much of it. */
+enum { USUAL_DISK_GB = 256, SYSTEM_DISK_GB = 100, MOST_OFFERS = 40 };
+enum { ASSUMED_MBIT_PER_S = 100, NOTABLE_BYTES = 100000000 };
+
+struct error *aws_check(UNUSED struct target *target, const struct spec *spec)
+{
+    static const char *const refused[][2] = {
+        {"resources.disk_tier", "every disk is gp3, at the speed that its price includes"},
+        {"resources.local_disk", "name an instance_type that has one"},
+        {"resources.ephemeral_storage", "use disk_size"},
+        {"resources.network_tier", "a single machine has no use for it"},
+        {"resources.labels", "machines are tagged " TAG_JOB},
+        {"limits.work", "set limits.deadline or limits.budget"},
+    };
+    VEC_EACH (use, &spec->uses)
+        for (size_t i = 0; i < ARRAY_LEN(refused); i++)
+            if (streq(use->key, refused[i][0]))
+                return error_hint(error_new(ERR_USAGE, "%s: '%s' cannot be honoured on aws",
+                                            use->where, use->key),
+                                  "remove the key: %s", refused[i][1]);
+    return NULL;
+}
+
+struct planner {
+    struct aws_target *self;
+    const struct plan_request *request;
+    struct record *record;
+    char *subnet_region, *subnet_zone;
+    bool arm_agent;
+    double needed_gb;
+    json_t *choices; /* offers, each with the image and the disk that go with it */
+    double max_usd_per_hour;
+    struct error *first_problem;
+};
+
+static void planner_release(struct planner *planner)
+{
+    free(planner->subnet_region);
+    free(planner->subnet_zone);
+    json_decref(planner->choices);
+    error_free(planner->first_problem);
+}
+
+static struct aws *live_session(const struct planner *planner)
+{
+    return planner->request->offline ? NULL : planner->self->aws;
+}
+
+/* A subnet fixes the zone. It is looked for where the job is to run, else where the stack is. */
+static struct error *locate_subnet(struct planner *planner)
+{
+    const char *subnet = planner->request->subnet;
+    if (!subnet || planner->request->offline)
+        return NULL;
+    struct offer_query place = offer_query_of(&planner->record->spec.alternatives.items[0]);
+    planner->subnet_region = xstrdup(*place.region ? place.region : planner->self->account.region);
+    AUTO(json_freep) json_t *found = NULL;
+    TRY(ec2_describe(planner->self->aws, planner->subnet_region, "DescribeSubnets",
+                     ec2_filters(WORDS("subnet-id", subnet)), "subnetSet", &found));
+    planner->subnet_zone = xstrdup(json_get_text(json_array_get(found, 0), "availabilityZone"));
+    if (planner->subnet_zone)
+        return NULL;
+    return error_hint(
+        error_new(ERR_USAGE, "there is no subnet '%s' in %s", subnet, planner->subnet_region),
+        "name its region, as in --on aws/eu-west-1");
+}
+
+static struct offer_query query_for(const struct planner *planner, const struct resources *wanted)
+{
+    struct offer_query query = offer_query_of(wanted);
+    snprintf(query.cloud, sizeof query.cloud, "aws");
+    query.home_region = planner->self->account.region;
+    query.instance_type = wanted->instance_type;
+    query.max_usd_per_hour = wanted->max_usd_per_hour;
+    query.arm_agent = planner->arm_agent && !wanted->images.len;
+    query.all_regions = wanted->images.len && !strv_get(&wanted->images, "*");
+
+    /* An image lives in one region. */
+    const char *region = planner->subnet_region;
+    if (!region && !*query.region && strv_get(&wanted->images, "*"))
+        region = query.home_region;
+    if (region)
+        snprintf(query.region, sizeof query.region, "%s", region);
+    if (planner->subnet_zone)
+        snprintf(query.zone, sizeof query.zone, "%s", planner->subnet_zone);
+    return query;
+}
+
+static struct error *disk_for(const struct planner *planner, const struct resources *wanted,
+                              int *out)
+{
+    double data_gb = planner->needed_gb - SYSTEM_DISK_GB;
+    if (wanted->disk_gb > 0 && wanted->disk_gb < data_gb)
+        return error_hint(error_new(ERR_USAGE,
+                                    "disk_size is %g GB, and the job's inputs alone take %.0f",
+                                    wanted->disk_gb, data_gb),
+                          "leave disk_size out, or make it %.0f", planner->needed_gb);
+    *out = (int)ceil(wanted->disk_gb > 0 ? wanted->disk_gb
+                                         : LARGER(USUAL_DISK_GB, planner->needed_gb + data_gb / 4));
+    return NULL;
+}
+
+static struct error *add_choices(struct planner *planner, const struct resources *wanted,
+                                 const struct offer_query *query)
+{
+    int disk_gb = 0;
+    TRY(disk_for(planner, wanted, &disk_gb));
+    AUTO(offers_release) struct offers offers = {0};
+    struct error *err = offers_find(query, live_session(planner), planner->request->notes, &offers);
+    if (error_is(err, ERR_NOT_FOUND)) {
+        planner->first_problem = error_first(planner->first_problem, err);
+        return NULL;
+    }
+    TRY(err);
+
+    double cap = 0;
+    size_t added = 0;
+    VEC_EACH (offer, &offers) {
+        const char *image = strv_get(&wanted->images, offer->region)
+                                ? strv_get(&wanted->images, offer->region)
+                                : strv_get(&wanted->images, "*");
+        if (wanted->images.len && !image)
+            continue;
+        if (!added)
+            cap = wanted->max_usd_per_hour > 0 ? wanted->max_usd_per_hour
+                                               : LARGER(offer->on_demand_usd_per_hour,
+                                                        STAND_IN_FACTOR * offer->usd_per_hour);
+        if (offer->usd_per_hour > cap || added++ == MOST_OFFERS)
+            break;
+        json_array_append_new(planner->choices,
+                              json_pack("{soss?sisf}", "offer", offer_to_json(offer), "image",
+                                        image, "disk_gb", disk_gb, "max_usd_per_hour", cap));
+        planner->max_usd_per_hour =
+            LARGER(planner->max_usd_per_hour, offer->spot ? cap : offer->usd_per_hour);
+    }
+    return NULL;
+}
+
+static double price_of(const json_t *choice)
+{
+    return json_number_value(json_object_get(json_object_get(choice, "offer"), "usd_per_hour"));
+}
+
+/* Equals keep their order, which has the home region first. */
+static void sort_by_price(json_t *choices)
+{
+    for (size_t i = 1; i < json_array_size(choices); i++) {
+        json_t *choice = json_incref(json_array_get(choices, i));
+        size_t at = i;
+        while (at && price_of(json_array_get(choices, at - 1)) > price_of(choice))
+            at--;
+        json_array_remove(choices, i);
+        json_array_insert_new(choices, at, choice);
+    }
+}
+
+static struct error *gather_choices(struct planner *planner)
+{
+    const struct spec *spec = &planner->record->spec;
+    VEC_EACH (wanted, &spec->alternatives) {
+        struct offer_query query = query_for(planner, wanted);
+        size_t turns = LARGER(query.accelerator_count, 1);
+        query.accelerator_count = SMALLER(query.accelerator_count, 1);
+        for (size_t i = 0; i < turns; i++) {
+            query.accelerators = wanted->accelerators.len ? &wanted->accelerators.items[i] : NULL;
+            TRY(add_choices(planner, wanted, &query));
+        }
+    }
+    if (!spec->ordered)
+        sort_by_price(planner->choices);
+    if (json_array_size(planner->choices))
+        return NULL;
+    return planner->first_problem
+               ? TAKE(planner->first_problem)
+               : error_new(ERR_NOT_FOUND, "no region of 'image_id' has such a machine");
+}
+
+static struct error *name_agents(const json_t *choices, json_t *agents)
+{
+    for (size_t i = 0; i < json_array_size(choices); i++) {
+        const char *arch =
+            json_get_text(json_object_get(json_array_get(choices, i), "offer"), "arch");
+        if (!arch || json_object_get(agents, arch))
+            continue;
+        AUTO(buf_release) struct buf bytes = {0};
+        AUTO(freep) char *sha256 = NULL;
+        TRY(aws_agent_read(arch, &bytes, &sha256));
+        json_set_text(agents, arch, sha256);
+    }
+    return NULL;
+}
+
+static struct error *measure_buckets(const struct planner *planner, const struct mounts *mounts,
+                                     uint64_t *bytes)
+{
+    VEC_EACH (mount, mounts) {
+        struct s3_source source = {0};
+        if (spec_is_bucket(mount->source) && !planner->request->offline)
+            TRY(s3_measure(planner->self->aws, mount->source, &source));
+        *bytes += source.bytes;
+    }
+    return NULL;
+}
+
+static double extras_usd_per_hour(const json_t *choice)
+{
+    struct aws_rates rates =
+        aws_rates_in(json_get_text(json_object_get(choice, "offer"), "region"));
+    return (double)json_get_int(choice, "disk_gb") * rates.disk_gb_month / HOURS_PER_MONTH +
+           rates.address_hour;
+}
+
+static void tell_inputs(const struct planner *planner, uint64_t input_bytes)
+{
+    const struct plan_request *request = planner->request;
+    const json_t *first = json_array_get(planner->choices, 0);
+    if (request->unsent_bytes >= NOTABLE_BYTES)
+        note(request->notes, NOTE_INFO, "upload",
+             "%s, once for all jobs and before anything is rented: an estimated %s at %d Mbit/s",
+             show_bytes(request->unsent_bytes).text,
+             show_duration((int64_t)(request->unsent_bytes * 8 / ASSUMED_MBIT_PER_S / 1000)).text,
+             ASSUMED_MBIT_PER_S);
+    AUTO(freep)
+    char *inputs = input_bytes >= NOTABLE_BYTES
+                       ? xasprintf(", of which the inputs take %s", show_bytes(input_bytes).text)
+                       : NULL;
+    note(request->notes, NOTE_INFO, "disk", "%d GB%s; with the address an estimated $%.3f/h",
+         (int)json_get_int(first, "disk_gb"), inputs ? inputs : "", extras_usd_per_hour(first));
+}
+
+static struct error *tell(const struct planner *planner, uint64_t input_bytes)
+{
+    const struct notes *notes = planner->request->notes;
+    const struct limits *limits = &planner->record->spec.limits;
+    struct offer best;
+    TRY(offer_from_json(json_object_get(json_array_get(planner->choices, 0), "offer"), &best));
+    AUTO(freep) char *described = offer_describe(&best);
+    size_t others = json_array_size(planner->choices) - 1;
+    AUTO(freep)
+    char *rest =
+        others ? xasprintf("\nif that is not to be had, the next of %zu more", others) : NULL;
+    note(notes, NOTE_INFO, "offer", "%s%s", described, rest ? rest : "");
+    tell_inputs(planner, input_bytes);
+
+    double extras = 0;
+    for (size_t i = 0; i < json_array_size(planner->choices); i++) {
+        double its = extras_usd_per_hour(json_array_get(planner->choices, i));
+        extras = LARGER(extras, its);
+    }
+    double hourly = planner->max_usd_per_hour + extras;
+    double most = hourly * (double)(limits->deadline_ms + SAVING_MS + SAVE_PATIENCE_MS) / HOUR_MS;
+    if (limits->budget_usd > 0)
+        most = SMALLER(most, limits->budget_usd);
+    note(notes, NOTE_INFO, "limits", "at most $%.2f/h and $%.2f in all; stops by %s",
+         ceil(hourly * 100) / 100, ceil(most * 100 - 1e-6) / 100,
+         show_time(clock_wall_ms() + limits->deadline_ms).text);
+    return NULL;
+}
+
+static struct error *write_terms(const struct planner *planner)
+{
+    struct hire *hire = &planner->record->hire;
+    const json_t *first = json_array_get(planner->choices, 0);
+    struct aws_rates rates =
+        aws_rates_in(planner->self->account.region ? planner->self->account.region : "us-east-1");
+    *hire = (struct hire){
+        .terms = json_pack("{sssOss?s{}}", "cloud", "aws", "choices", planner->choices, "subnet",
+                           planner->request->subnet, "agents"),
+        .storage_usd_gb_month = rates.storage_gb_month,
+        .internet_usd_gb = rates.internet_gb,
+        .other_region_usd_gb = rates.other_region_gb,
+        .expected_usd_per_hour = price_of(first) + extras_usd_per_hour(first),
+        .input_bytes = planner->request->input_bytes,
+    };
+    planner->record->created_ms = clock_wall_ms();
+    if (!budget_allows(planner->record, hire->expected_usd_per_hour, clock_wall_ms()))
+        return error_hint(
+            error_new(ERR_USAGE, "a budget of $%.2f leaves no time for work at $%.2f/h",
+                      planner->record->spec.limits.budget_usd, hire->expected_usd_per_hour),
+            "raise --budget");
+    return planner->request->offline
+               ? NULL
+               : name_agents(planner->choices, json_object_get(hire->terms, "agents"));
+}
+
+struct error *aws_plan(struct target *target, const struct plan_request *request,
+                       struct record *record)
+{
+    AUTO(planner_release)
+    struct planner planner = {aws_target_of(target), request, record, .choices = json_array()};
+    if (!planner.self->account.bucket)
+        error_free(aws_account_recall(target->profile, &planner.self->account));
+    if (!record->spec.limits.deadline_ms)
+        record->spec.limits.deadline_ms = USUAL_DEADLINE_MS;
+    planner.arm_agent = agent_file_is_at_hand("aarch64");
+
+    uint64_t input_bytes = request->input_bytes;
+    TRY(measure_buckets(&planner, &record->spec.data, &input_bytes));
+    TRY(measure_buckets(&planner, &record->spec.file_mounts, &input_bytes));
+    planner.needed_gb = SYSTEM_DISK_GB + ceil((double)input_bytes / BYTES_PER_GB);
+    TRY(locate_subnet(&planner));
+    TRY(gather_choices(&planner));
+    TRY(write_terms(&planner));
+    return tell(&planner, input_bytes);
+}

@@ -1,0 +1,211 @@
+#include "target/aws_request.h"
+
+#include "base/text.h"
+#include "target/ec2.h"
+
+#define GPU_IMAGE \
+    "/aws/service/deeplearning/ami/%s/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
+#define CPU_IMAGE "/aws/service/canonical/ubuntu/server/24.04/stable/current/%s/hvm/ebs-gp3/ami-id"
+
+void lookups_release(struct lookups *lookups)
+{
+    json_decref(lookups->known);
+}
+
+static const json_t *recall(const struct lookups *lookups, const char *region, const char *what)
+{
+    return json_object_get(json_object_get(lookups->known, region), what);
+}
+
+static const json_t *remember(struct lookups *lookups, const char *region, const char *what,
+                              json_t *owned)
+{
+    if (!lookups->known)
+        lookups->known = json_object();
+    if (!json_object_get(lookups->known, region))
+        json_object_set_new(lookups->known, region, json_object());
+    json_object_set_new(json_object_get(lookups->known, region), what, owned);
+    return owned;
+}
+
+static struct error *find_subnets(struct aws_target *self, struct lookups *lookups,
+                                  const struct record *record, const char *region,
+                                  const json_t **out)
+{
+    if (!(*out = recall(lookups, region, "subnets"))) {
+        const char *named = json_get_text(record->hire.terms, "subnet");
+        json_t *subnets = NULL;
+        TRY(ec2_describe(
+            self->aws, region, "DescribeSubnets",
+            ec2_filters(named ? WORDS("subnet-id", named) : WORDS("default-for-az", "true")),
+            "subnetSet", &subnets));
+        *out = remember(lookups, region, "subnets", subnets);
+    }
+    if (json_array_size(*out))
+        return NULL;
+    return error_hint(
+        error_new(ERR_NOT_FOUND, "there is no default VPC"),
+        "make one with 'aws ec2 create-default-vpc --region %s', or name a subnet with --subnet",
+        region);
+}
+
+struct error *request_zones(struct aws_target *self, struct lookups *lookups,
+                            const struct record *record, const char *region, struct strv *out)
+{
+    const json_t *subnets = NULL;
+    TRY(find_subnets(self, lookups, record, region, &subnets));
+    for (size_t i = 0; i < json_array_size(subnets); i++) {
+        const char *zone = json_get_text(json_array_get(subnets, i), "availabilityZone");
+        if (zone)
+            strv_add(out, zone);
+    }
+    strv_sort(out);
+    return NULL;
+}
+
+static struct error *describe_image(struct aws_target *self, const char *region, const char *name,
+                                    json_t **out)
+{
+    AUTO(json_freep) json_t *parameter = NULL, *images = NULL;
+    if (name[0] == '/')
+        TRY(aws_ask(self->aws, AWS_SSM, region, "GetParameter", json_pack("{ss}", "Name", name),
+                    &parameter));
+    const char *id =
+        parameter ? json_get_text(json_object_get(parameter, "Parameter"), "Value") : name;
+    TRY(ec2_describe(self->aws, region, "DescribeImages", json_pack("{s[s?]}", "ImageIds", id),
+                     "imagesSet", &images));
+    json_t *image = json_array_get(images, 0);
+    if (!json_get_text(image, "imageId") || !json_get_text(image, "rootDeviceName"))
+        return error_new(ERR_NOT_FOUND, "there is no image '%s'", name);
+    *out = json_incref(image);
+    return NULL;
+}
+
+static struct error *find_image(struct aws_target *self, struct lookups *lookups,
+                                const struct order *order, const json_t **out)
+{
+    const struct offer *offer = &order->offer;
+    bool arm = streq(offer->arch, "aarch64");
+    AUTO(freep) char *name = xstrdup(json_get_text(order->choice, "image"));
+    if (!name)
+        name = offer->gpus ? xasprintf(GPU_IMAGE, arm ? "arm64" : "x86_64")
+                           : xasprintf(CPU_IMAGE, arm ? "arm64" : "amd64");
+    if ((*out = recall(lookups, offer->region, name)))
+        return NULL;
+    json_t *image = NULL;
+    TRY(describe_image(self, offer->region, name, &image));
+    *out = remember(lookups, offer->region, name, image);
+    return NULL;
+}
+
+static int root_disk_gb(const json_t *image)
+{
+    const json_t *disks = json_object_get(image, "blockDeviceMapping");
+    for (size_t i = 0; i < json_array_size(disks); i++) {
+        const json_t *disk = json_array_get(disks, i);
+        const char *size = json_get_text(json_object_get(disk, "ebs"), "volumeSize");
+        if (size &&
+            streq(json_get_text(disk, "deviceName"), json_get_text(image, "rootDeviceName")))
+            return (int)strtol(size, NULL, 10);
+    }
+    return 0;
+}
+
+/* A group of our own, since a VPC's default one lets its other machines in. */
+static struct error *find_closed_group(struct aws_target *self, struct lookups *lookups,
+                                       const char *region, const char *vpc, const json_t **out)
+{
+    if ((*out = recall(lookups, region, vpc)))
+        return NULL;
+    AUTO(freep) char *name = xasprintf("%s-closed", self->account.bucket), *id = NULL;
+    TRY(ec2_group(self->aws, region, vpc, name,
+                  ec2_tags("security-group", WORDS(TAG_STORE, self->account.bucket)), &id));
+    *out = remember(lookups, region, vpc, json_string(id));
+    return NULL;
+}
+
+static struct error *make_interface(struct aws_target *self, struct lookups *lookups,
+                                    const struct order *order, json_t **out)
+{
+    const json_t *subnets = NULL, *group = NULL;
+    TRY(find_subnets(self, lookups, order->record, order->offer.region, &subnets));
+    for (size_t i = 0; i < json_array_size(subnets); i++) {
+        const json_t *subnet = json_array_get(subnets, i);
+        const char *vpc = json_get_text(subnet, "vpcId"), *id = json_get_text(subnet, "subnetId");
+        if (!vpc || !id || !streq(json_get_text(subnet, "availabilityZone"), order->offer.zone))
+            continue;
+        TRY(find_closed_group(self, lookups, order->offer.region, vpc, &group));
+        *out = json_pack("{sisss[s]sb}", "DeviceIndex", 0, "SubnetId", id, "Groups",
+                         json_string_value(group), "DeleteOnTermination", true);
+        /* A subnet that the person named has its own way out. */
+        if (!json_get_text(order->record->hire.terms, "subnet"))
+            json_set_bool(*out, "AssociatePublicIpAddress", true);
+        return NULL;
+    }
+    return error_new(ERR_NOT_FOUND, "there is no subnet in %s", order->offer.zone);
+}
+
+static json_t *make_tags(const struct aws_target *self, const struct order *order)
+{
+    const char *id = order->record->id;
+    AUTO(freep)
+    char *attempt = xasprintf("%d", order->record->attempt.number),
+         *name = xasprintf("gpurig %s", id);
+    const char *const *tags =
+        WORDS("Name", name, TAG_JOB, id, TAG_ATTEMPT, attempt, TAG_STORE, self->account.bucket);
+    json_t *all = json_pack("[oo]", ec2_tags("instance", tags), ec2_tags("volume", tags));
+    if (order->offer.spot)
+        json_array_append_new(all, ec2_tags("spot-instances-request", tags));
+    return all;
+}
+
+/* The highest price is the plan's, so that the market cannot raise it past what was accepted. */
+static json_t *make_market(const struct order *order)
+{
+    AUTO(freep)
+    char *most =
+        xasprintf("%.4f", json_number_value(json_object_get(order->choice, "max_usd_per_hour")));
+    return json_pack("{sss{ssssss}}", "MarketType", "spot", "SpotOptions", "SpotInstanceType",
+                     "one-time", "InstanceInterruptionBehavior", "terminate", "MaxPrice", most);
+}
+
+struct error *request_make(struct aws_target *self, struct lookups *lookups,
+                           const struct order *order, json_t **out, int *disk_gb)
+{
+    const char *agent =
+        json_get_text(json_object_get(order->record->hire.terms, "agents"), order->offer.arch);
+    if (!agent)
+        return error_new(ERR_CORRUPT, "the job has no agent for %s", order->offer.arch);
+    const json_t *image = NULL;
+    json_t *interface = NULL;
+    TRY(find_image(self, lookups, order, &image));
+    TRY(make_interface(self, lookups, order, &interface));
+    int least_gb = root_disk_gb(image), asked_gb = (int)json_get_int(order->choice, "disk_gb");
+    *disk_gb = LARGER(least_gb, asked_gb);
+    AUTO(freep)
+    char *user_data =
+        aws_user_data(&self->account, order->record, order->token, agent, order->until_ms);
+
+    json_t *request = json_pack("{s[o]so}", "NetworkInterfaces", interface, "TagSpecifications",
+                                make_tags(self, order));
+    json_set_text(request, "ClientToken", order->token);
+    json_set_text(request, "ImageId", json_get_text(image, "imageId"));
+    json_set_text(request, "InstanceType", order->offer.type);
+    json_set_int(request, "MinCount", 1);
+    json_set_int(request, "MaxCount", 1);
+    json_set_text(request, "UserData", user_data);
+    json_set_text(request, "InstanceInitiatedShutdownBehavior", "terminate");
+    json_object_set_new(request, "IamInstanceProfile",
+                        json_pack("{ss}", "Name", self->account.instance_profile));
+    json_object_set_new(request, "MetadataOptions",
+                        json_pack("{ssss}", "HttpEndpoint", "enabled", "HttpTokens", "required"));
+    json_object_set_new(request, "BlockDeviceMappings",
+                        json_pack("[{sss{sisssbsb}}]", "DeviceName",
+                                  json_get_text(image, "rootDeviceName"), "Ebs", "VolumeSize",
+                                  *disk_gb, "VolumeType", "gp3", "Encrypted", true,
+                                  "DeleteOnTermination", true));
+    if (order->offer.spot)
+        json_object_set_new(request, "InstanceMarketOptions", make_market(order));
+    *out = request;
+    return NULL;
+}

@@ -1,0 +1,9 @@
+# shellcheck shell=sh
+# The dead-man's switch: powers off at the time in $SWITCH, or at once if that cannot be read.
+mkdir -p "${SWITCH%/*}"
+test -e "$SWITCH" || echo "$UNTIL" >"$SWITCH"
+# shellcheck disable=SC2016 # for the inner shell; systemd turns $$ into $
+wait='while read -r t <"$$0" && [ "$$(date +%s)" -lt "$$t" ]; do sleep 1; done'
+off='systemctl poweroff; sleep 120; poweroff -f'
+systemd-run --quiet --no-block --unit=gpurig-switch -p DefaultDependencies=no \
+    -p OOMScoreAdjust=-1000 -p Restart=always /bin/sh -c "$wait; $off" "$SWITCH" || poweroff

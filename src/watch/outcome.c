@@ -1,0 +1,99 @@
+/* What follows when an attempt has ended. */
+#include <signal.h>
+
+#include "job/cost.h"
+#include "watch/reconcile.h"
+
+#define AT_ONCE_MS MINUTE_MS
+
+/* A machine that is paid for counts for more. */
+enum { MOST_FRUITLESS = 10, RENTED_WEIGHT = 4 };
+
+bool failed_at_once(const struct attempt *attempt)
+{
+    /* These signals come from outside, and say nothing about a checkpoint. */
+    int signal_number = attempt->exit_code - 128;
+    bool killed = signal_number == SIGKILL || signal_number == SIGTERM || signal_number == SIGINT ||
+                  signal_number == SIGHUP;
+    return attempt->outcome == OUTCOME_FAILED && attempt->restored && !killed &&
+           attempt->ended_ms - attempt->running_ms < AT_ONCE_MS;
+}
+
+static bool fall_back(struct record *record)
+{
+    const struct attempt *attempt = &record->attempt;
+    bool suspect = attempt->outcome == OUTCOME_BAD_SNAPSHOT || failed_at_once(attempt);
+    if (!suspect || !record_snapshot_before(record, attempt->restored))
+        return false;
+    record->resume_before = attempt->restored;
+    return true;
+}
+
+/* Attempts that save nothing must not follow each other for ever. */
+static bool worth_another_try(struct record *record)
+{
+    int weight = record->hire.terms && !record->attempt.preempted ? RENTED_WEIGHT : 1;
+    record->fruitless = record->attempt.progressed ? 0 : record->fruitless + weight;
+    if (record->fruitless < MOST_FRUITLESS)
+        return true;
+    replace_string(&record->reason,
+                   xasprintf("attempt after attempt ended with nothing saved; in the last, %s",
+                             record->reason ? record->reason : "nothing was noted"));
+    return false;
+}
+
+static bool recovery_applies(struct record *record)
+{
+    VEC_EACH (code, &record->spec.recover_on_exit_codes)
+        if (*code == record->attempt.exit_code)
+            return worth_another_try(record);
+    if (record->restarts >= record->spec.max_restarts_on_errors)
+        return false;
+    record->restarts++;
+    return true;
+}
+
+static bool goes_on(struct record *record)
+{
+    switch (record->attempt.outcome) {
+    case OUTCOME_INTERRUPTED:
+    case OUTCOME_LOST:
+        return worth_another_try(record);
+    case OUTCOME_FAILED:
+    case OUTCOME_SETUP_FAILED:
+        return fall_back(record) || recovery_applies(record);
+    default:
+        return fall_back(record);
+    }
+}
+
+void reconcile_outcome(struct record *record, int64_t now_ms)
+{
+    enum outcome outcome = record->attempt.outcome;
+    bool cut_short = outcome == OUTCOME_INTERRUPTED || outcome == OUTCOME_LOST;
+    if (outcome == OUTCOME_FINISHED)
+        record->state = JOB_SUCCEEDED;
+    else if (cut_short && job_must_end(record, now_ms))
+        record_end_as_told(record, limit_reached(record, now_ms));
+    else
+        record->state = goes_on(record) ? JOB_RECOVERING : JOB_FAILED;
+}
+
+void reconcile_loss(struct record *record, int64_t now_ms)
+{
+    const char *reason = record->attempt.preempted
+                             ? "the machine was preempted"
+                             : "the agent was killed or the machine went down";
+    record_end_attempt(record, OUTCOME_LOST, now_ms, reason, NULL);
+    reconcile_outcome(record, now_ms);
+}
+
+void record_resume(struct record *record)
+{
+    record->state = JOB_RECOVERING;
+    record->wish = WISH_NONE;
+    record->limit = LIMIT_NONE;
+    record->restarts = record->fruitless = record->resume_before = 0;
+    replace_string(&record->reason, NULL);
+    replace_string(&record->hint, NULL);
+}
