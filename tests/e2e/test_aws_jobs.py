@@ -1,0 +1,195 @@
+"""Jobs on the test cloud's machines, which really boot and run the user data."""
+
+import csv
+import io
+import re
+import shutil
+
+import pytest
+
+from support import rbm
+from support.jobs import files_in, write_job
+from support.rented import ON_AWS, UNCHECKED, Account
+from support.runner import wait_until
+
+SECRET = "hunter2-0123456789"
+
+
+@pytest.fixture
+def account(gpurig, cloud):
+    return Account(gpurig, cloud)
+
+
+def test_a_first_run_sets_up_runs_and_leaves_nothing(gpurig, cloud):
+    (gpurig.cwd / "in.txt").write_text("input")
+    script = 'cat in.txt >out.txt; echo "$CUDA_VISIBLE_DEVICES $TOKEN ${#TOKEN}"'
+    words = ["--name", "=1+1", "--secret", "TOKEN", "--out", "../out", "--", "sh", "-c", script]
+    done = gpurig("run", *ON_AWS, *words, env={"TOKEN": SECRET}, timeout=240)
+
+    assert done.stdout == f"0 [secret] {len(SECRET)}\n"
+    assert files_in(gpurig.cwd / "../out") == {"out.txt": "input"}
+    for said in ("g4dn.xlarge", "at most $", "ran a kernel on the T4", "machine gone"):
+        assert said in done.stderr
+    [machine] = cloud.machines
+    assert not machine.is_live
+    account = Account(gpurig, cloud)
+    account.wait_until_nothing_bills()
+
+    [request] = [call.params for call in cloud.calls("ec2:RunInstances")]
+    assert request["MetadataOptions"]["HttpTokens"] == "required"
+    assert request["BlockDeviceMappings"][0]["Ebs"]["Encrypted"]
+    assert cloud.hosting.ssh_sources(machine) == []
+    told = [call for call in cloud.calls() if SECRET in repr(call.params)]
+    assert [call.action for call in told] == ["ssm:PutParameter"]
+    assert SECRET not in f"{machine.user_data}{machine.console()}{account.objects('jobs/')}"
+
+    [row] = gpurig.json("ps")
+    assert row["cost_usd"] == pytest.approx(cloud.bill(row["id"]).total, rel=0.01)
+    shutil.rmtree(gpurig.state)
+    assert [each["id"] for each in gpurig.json("ps", "--refresh")] == [row["id"]]
+    gpurig("rm", row["id"])
+    assert not account.objects("jobs/") and not account.objects("inputs/objects/")
+    [spent] = csv.DictReader(io.StringIO(gpurig("cost", "--csv").stdout))
+    assert spent["name"] == "'=1+1"
+    for grouping in ("job", "day", "cloud"):
+        total = gpurig.json("cost", "--by", grouping)["sum"]["total_usd"]
+        assert total == pytest.approx(float(spent["total_usd"]), abs=1e-5) and total > 0
+
+
+def test_the_rbm_survives_two_preemptions(gpurig, cloud, account, wheelhouse, tmp_path):
+    epochs = 40
+    wheelhouse.add_example("rbm")
+
+    cloud.hosting.keep_warm(".cache")
+    unbroken = gpurig("run", *rbm.arguments(epochs), timeout=400).stdout
+
+    where = ["--on", "aws", "--spot", "--yes", "--detach"]
+    job = gpurig("run", *rbm.arguments(epochs), *where).stdout.strip()
+    watcher = gpurig.spawn("watch", "--interval", "1s")
+
+    def has_saved(attempt):
+        record = account.record(job)
+        assert record["state"] not in ("failed", "succeeded"), record["reason"]
+        return any(each["attempt"] == attempt and each["files"] > 1 for each in record["snapshots"])
+
+    wait_until(lambda: has_saved(1), 400, 0.1)
+    cloud.preempt(cloud.machines[0])
+    wait_until(lambda: has_saved(2), 400, 0.1)
+    cloud.preempt(cloud.machines[1], notice_seconds=60)
+    account.wait_for(job, "recovering", 2)
+    assert cloud.machines[1].is_live, "a machine under notice is left for AWS to take"
+    cloud.preempt(cloud.machines[1])
+    assert watcher.wait(400) == 0
+
+    gpurig("pull", job, "--out", tmp_path / "out")
+    shown = gpurig("logs", job)
+    rbm.check_went_on(shown.stdout, unbroken, tmp_path / "out", epochs)
+    assert shown.stderr.count("the machine was preempted") == 2
+    saved, *_ = re.findall(r"stopping; saved step (\d+)", shown.stdout)
+    assert f"resuming from step {saved}\n" in shown.stdout
+    assert len(cloud.machines) == 3 and cloud.machines[0].zone != cloud.machines[1].zone
+    account.wait_until_nothing_bills()
+    row = next(row for row in gpurig.json("ps") if row["id"] == job)
+    assert row["cost_usd"] == pytest.approx(cloud.bill(job).total, rel=0.01)
+
+
+def test_ssh_top_and_doctor_reach_the_machine_and_cancel_ends_it(gpurig, cloud, account):
+    job = account.start(*UNCHECKED, "--", "sh", "-c", "echo mine >file; sleep 600")
+    account.wait_for(job, "running")
+    [machine] = cloud.machines
+    assert cloud.hosting.ssh_sources(machine) == []
+    assert gpurig("ssh", job, "--", "cat", "file").stdout == "mine\n"
+    assert cloud.hosting.ssh_sources(machine) == [f"{cloud.network.address}/32"]
+    assert "T4" in gpurig("top", "--on", f"job/{job}").stdout
+    assert "verdict" in gpurig.json("doctor", "--on", f"job/{job}", check=None)
+    assert gpurig.json("cost")["billing_now"]["jobs"] == [job]
+
+    assert gpurig.json("cancel", job)[0]["state"] == "cancelled"
+    assert not machine.is_live
+    assert gpurig.json("pull", job)["files"] == 1
+    account.wait_until_nothing_bills()
+    gpurig("gc", "--yes")
+    assert len(cloud.leftovers()) == 1  # the closed group, which all jobs share
+
+
+def test_inputs_come_from_buckets_and_go_up_once(gpurig, cloud):
+    s3 = cloud.client("s3")
+    s3.create_bucket(Bucket="lab")
+    s3.put_object(Bucket="lab", Key="set/a/b", Body="deep\n")
+    s3.put_object(Bucket="lab", Key="one.txt", Body="single\n")
+    account = Account(gpurig, cloud, "--read-bucket", "lab")
+    cloud.become(
+        account.policy,
+        {"Statement": [{"Effect": "Allow", "Action": "s3:*", "Resource": "arn:aws:s3:::lab*"}]},
+    )
+    (gpurig.cwd / "local").mkdir()
+    (gpurig.cwd / "local/c").write_text("sent\n")
+    keys = {
+        "data": {"set": "s3://lab/set", "local": "./local"},
+        "file_mounts": {"/data/renamed": "s3://lab/one.txt"},
+    }
+    write_job(gpurig.cwd, "cat set/a/b /data/renamed local/c; exit 3", **keys)
+    done = gpurig("run", *ON_AWS, *UNCHECKED, check=3, timeout=240)
+    assert done.stdout == "deep\nsingle\nsent\n"
+    assert "no files" in done.stderr and "machine gone" in done.stderr
+
+    cloud.boot_guests = False
+    before = len(cloud.calls("s3:PutObject"))
+    account.start()
+    sent = [call.params["Key"] for call in cloud.calls("s3:PutObject")[before:]]
+    assert not [key for key in sent if key.startswith(("inputs/objects/", "agents/"))]
+    assert "cannot read" in gpurig("run", check=2).stderr
+
+
+def test_limits_end_machines_with_no_client(gpurig, cloud, account):
+    script = ("--", "sh", "-c", "echo work >file; sleep 600")
+    write_job(gpurig.cwd, "true", limits={"idle": "3s"}, keep_quiet="0.2s")
+    jobs = {"was idle for too long": account.start(*UNCHECKED, *script)}
+    write_job(gpurig.cwd, "true", keep_quiet="0.2s")
+    late, dear = account.start(*UNCHECKED, *script), account.start(*UNCHECKED, *script)
+    jobs |= {"reached its deadline": late, "reached its budget": dear}
+
+    for job in (late, dear):
+        account.wait_for(job, "running")
+        record = account.record(job)
+        usd = record["hire"]["rentals"][0]["usd_per_hour"]
+        two_minutes = (usd["machine"] + usd["disk"] + usd["address"]) / 30
+        record["spec"]["limits"] |= (
+            {"deadline_ms": 1} if job == late else {"budget_usd": two_minutes}
+        )
+        account.edit_record(job, record)
+    account.wait_until_nothing_bills()
+    assert not cloud.calls("ec2:TerminateInstances")
+
+    rows = {row["id"]: row for row in gpurig.json("ps")}
+    for note, job in jobs.items():
+        assert (rows[job]["state"], rows[job]["note"]) == ("stopped", note)
+        assert gpurig.json("pull", job)["files"] == 1
+    assert "budget of job" in gpurig("resume", dear, check=2).stderr
+
+
+def test_a_failed_boot_is_switched_off_and_shows_its_console(gpurig, cloud, account):
+    def damage(_machine):
+        [key] = account.objects("agents/")
+        account.s3.put_object(Bucket=account.bucket, Key=key, Body="something else")
+
+    cloud.hosting.before_boot.append(damage)
+    done = gpurig("run", *ON_AWS, "--", "true", check=125, timeout=240)
+    assert "before the agent had started" in done.stderr
+    assert "does not match its checksum" in done.stderr
+    assert not cloud.calls("ec2:TerminateInstances")
+    account.wait_until_nothing_bills()
+
+
+def test_a_last_save_that_keeps_failing_names_what_is_lost(gpurig, cloud, account):
+    def is_piece(call):
+        return "/objects/" in call.params["Key"]
+
+    refusal = cloud.faults.deny("s3:PutObject", caller="machine", when=is_piece)
+    patience = ("--env", "GPURIG_SAVE_PATIENCE=4s")
+    script = ("--", "sh", "-c", "echo weights >model.pt")
+    done = gpurig("run", *ON_AWS, *UNCHECKED, *patience, *script, check=125, timeout=240)
+    assert "'model.pt' went with the machine" in done.stderr
+    assert refusal.hits > 2
+    assert gpurig.json("ps")[0]["state"] == "failed"
+    account.wait_until_nothing_bills()
