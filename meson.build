@@ -28,7 +28,7 @@ add_project_arguments(
   language: 'c',
 )
 
-main = files('src/cli/main.c')
+runtime = []
 link_args = []
 
 # The release executable: one file that runs on any Linux. See docs/building.md.
@@ -40,7 +40,7 @@ if get_option('prefer_static')
   if cc.has_header_symbol('elf.h', 'DT_RELR')
     link_args += cc.get_supported_link_arguments('-Wl,-z,pack-relative-relocs')
   endif
-  main += files('src/base/static.c')
+  runtime += files('src/base/static.c')
   foreach name : [
     'dlopen',
     'getaddrinfo',
@@ -82,7 +82,7 @@ subdir('data')
 core_library = static_library('gpurig', sources, include_directories: includes, dependencies: libraries)
 core = declare_dependency(link_with: core_library, include_directories: includes, dependencies: libraries)
 
-gpurig = executable('gpurig', main, dependencies: core, link_args: link_args, install: true)
+gpurig = executable('gpurig', 'src/cli/main.c', runtime, dependencies: core, link_args: link_args, install: true)
 
 cmocka = dependency('cmocka', required: false)
 if cmocka.found()

@@ -86,8 +86,14 @@ def test_odd_requests_are_signed_as_botocore_signs_them(driver):
         headers |= {"x-amz-content-sha256": request.headers["X-Amz-Content-SHA256"]}
         ours = driver(
             "sign",
-            **{"id": "ID", "secret": "se/cret", "token": token, "service": "s3"},
-            **{"region": "eu-west-1", "method": "PUT", "path": path, "body": body},
+            id="ID",
+            secret="se/cret",
+            token=token,
+            service="s3",
+            region="eu-west-1",
+            method="PUT",
+            path=path,
+            body=body,
             ms=ms(*signed_at.timetuple()[:6]),
             query=[f"{name}={value}" for name, value in query],
             headers=[f"{name}={value}" for name, value in headers.items()],

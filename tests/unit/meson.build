@@ -15,7 +15,7 @@ foreach name : [
   test(name, program, protocol: 'tap', env: ['CMOCKA_MESSAGE_OUTPUT=TAP'], workdir: meson.project_source_root(), timeout: 300)
 endforeach
 
-executable('drive_aws', 'drive_aws.c', dependencies: core)
+executable('drive_aws', 'drive_aws.c', runtime, dependencies: core, link_args: link_args)
 executable('drive_pyenv', 'drive_pyenv.c', dependencies: core)
 executable('drive_preflight', 'drive_preflight.c', dependencies: core)
 executable('drive_loader', 'drive_loader.c', dependencies: core)
