@@ -73,7 +73,8 @@ def _check_object(call: Call, current: Any) -> None:
     if not current and call.operation in ("GetObject", "HeadObject"):
         # Only those who may list a bucket are told what it lacks.
         arn = f"arn:aws:s3:::{params['Bucket']}"
-        call.keys.require(Need("s3:ListBucket", arn, {"s3:prefix": params["Key"]}), call.region)
+        context = {"s3:prefix": params["Key"], "s3:ResourceAccount": ACCOUNT}
+        call.keys.require(Need("s3:ListBucket", arn, context), call.region)
     if call.operation not in WRITES:
         return
     if params.get("IfNoneMatch", "*") != "*":
