@@ -243,11 +243,14 @@ static struct error *write_part(const struct download *download, const struct pa
     TRY(file_open(temp, O_WRONLY | O_CREAT, 0666, &fd));
     if (lseek(fd, (off_t)part->offset, SEEK_SET) < 0 || !fd_write(fd, bytes->data, bytes->len))
         return error_errno("cannot write '%s'", file->path);
-    if (--file->parts_left)
+    if (--file->parts_left) {
+        fd_start_sync(fd);
         return NULL;
+    }
     /* Where times cannot be set, the file is only fetched again. */
     futimens(fd, (struct timespec[]){time_of(file->object), time_of(file->object)});
-    if (fsync(fd) < 0 || rename(temp, file->path) < 0)
+    /* A power cut leaves a file of one part too short, but one of many could keep unseen holes. */
+    if ((file->object->size > PART_BYTES && fsync(fd) < 0) || rename(temp, file->path) < 0)
         return error_errno("cannot write '%s'", file->path);
     return NULL;
 }
