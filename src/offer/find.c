@@ -1,6 +1,4 @@
 /* Gathers what the query's regions sell, keeps what suits, and ranks it. */
-#include <strings.h>
-
 #include "base/text.h"
 #include "cloud/aws.h"
 #include "offer/estimate.h"
@@ -9,60 +7,60 @@
 #include "offer/place.h"
 #include "offer/wish.h"
 
-static void add_estimates(const struct offer_query *query, const struct strv *regions,
-                          const struct offers *types, struct offers *out)
+/* Appends the AWS types whose hardware could suit the query; or else, those whose could not. */
+static void choose_types(const struct offer_query *query, bool suiting, struct offers *out)
 {
-    VEC_EACH (region, regions)
-        VEC_EACH (type, types) {
-            struct offer offer = *type;
-            TEXT_SET(offer.zone, query->zone);
-            if (estimate_aws_price(&offer, *region, query->spot))
-                VEC_PUSH(out, offer);
+    AUTO(offers_release) struct offers types = {0};
+    estimate_aws_types(&types);
+    VEC_EACH (type, &types)
+        if (suiting == !(wishes_unmet(query, type) & ~(unsigned)UNMET_EXACT))
+            VEC_PUSH(out, *type);
+}
+
+static void add_aws_estimates(const struct offer_query *query, bool suiting, struct offers *out)
+{
+    AUTO(strv_release) struct strv regions = {0};
+    AUTO(offers_release) struct offers types = {0};
+    place_regions(query, "aws", &regions);
+    choose_types(query, suiting, &types);
+    VEC_EACH (region, &regions)
+        VEC_EACH (type, &types) {
+            TEXT_SET(type->zone, query->zone);
+            if (estimate_aws_price(type, *region, query->spot))
+                VEC_PUSH(out, *type);
         }
 }
 
-static bool has_type(const struct offers *types, const char *name)
+static void add_gcp_estimates(const struct offer_query *query, struct offers *out)
 {
-    VEC_EACH (type, types)
-        if (strcasecmp(type->type, name) == 0)
-            return true;
-    return false;
-}
-
-/* Only types that could suit are asked about. The others serve to explain an empty result. */
-static struct error *gather_aws(const struct offer_query *query, struct aws *aws,
-                                const struct notes *notes, struct offers *out)
-{
-    AUTO(strv_release) struct strv regions = {0};
-    AUTO(offers_release) struct offers types = {0}, asked = {0}, estimated = {0};
-    place_regions(query, "aws", &regions);
-    estimate_aws_types(&types);
-
-    const char *named = query->instance_type;
-    if (aws && named && strchr(named, '.') && !has_type(&types, named) &&
-        !error_failed(miss_retired(query)))
-        TRY(live_describe_type(aws, &regions, named, &types));
-
-    VEC_EACH (type, &types) {
-        bool could_suit = !(wishes_unmet(query, type) & ~(unsigned)UNMET_EXACT);
-        VEC_PUSH(aws && could_suit ? &asked : &estimated, *type);
-    }
-    if (asked.len && regions.len)
-        live_offers(aws, query, &regions, &asked, notes, out);
-    add_estimates(query, &regions, &estimated, out);
-    return NULL;
-}
-
-/* Everything in the query's regions, cheapest first. `aws` is NULL, or has a login. */
-static struct error *gather(const struct offer_query *query, struct aws *aws,
-                            const struct notes *notes, struct offers *out)
-{
-    TRY(gather_aws(query, aws, notes, out));
     AUTO(strv_release) struct strv regions = {0};
     place_regions(query, "gcp", &regions);
     VEC_EACH (region, &regions)
         estimate_gcp(*region, query->zone, query->spot, out);
-    offers_sort(out);
+}
+
+/* Whether the query names an EC2 type of which only AWS can tell. */
+static bool names_other_type(const struct offer_query *query)
+{
+    const char *name = query->instance_type;
+    if (!name || !strchr(name, '.') || error_failed(miss_retired(query)))
+        return false;
+    AUTO(offers_release) struct offers known = {0};
+    choose_types(&(struct offer_query){.instance_type = name, .arm_agent = true}, true, &known);
+    return !known.len;
+}
+
+static struct error *add_aws_live(const struct offer_query *query, struct aws *aws,
+                                  const struct notes *notes, struct offers *out)
+{
+    AUTO(strv_release) struct strv regions = {0};
+    AUTO(offers_release) struct offers types = {0};
+    place_regions(query, "aws", &regions);
+    choose_types(query, true, &types);
+    if (names_other_type(query))
+        TRY(live_describe_type(aws, &regions, query->instance_type, &types));
+    if (types.len && regions.len)
+        live_offers(aws, query, &regions, &types, notes, out);
     return NULL;
 }
 
@@ -77,14 +75,21 @@ static bool keep(const struct offer_query *query, const struct offers *offers, u
     return out->len > before;
 }
 
-static struct error *explain_nothing(const struct offer_query *query, const struct offers *near)
+/* Adds to `near` what was left out for its hardware, since that shows which wish to relax. */
+static struct error *explain_nothing(const struct offer_query *query, struct offers *near)
 {
+    add_aws_estimates(query, false, near);
+    offers_sort(near);
     /* AWS was asked about a region that the tables lack, in case it is new. It was not. */
     if (!near->len)
         TRY(place_check(query, false));
+
     struct offer_query everywhere = {.all_regions = true, .spot = query->spot};
     AUTO(offers_release) struct offers far = {0};
-    TRY(gather(&everywhere, NULL, NULL, &far));
+    add_aws_estimates(&everywhere, true, &far);
+    add_aws_estimates(&everywhere, false, &far);
+    add_gcp_estimates(&everywhere, &far);
+    offers_sort(&far);
     return miss_explain(query, near, &far);
 }
 
@@ -105,7 +110,12 @@ struct error *offers_find(const struct offer_query *query, struct aws *aws,
     TRY(place_check(&full, live));
 
     AUTO(offers_release) struct offers all = {0};
-    TRY(gather(&full, live ? aws : NULL, notes, &all));
+    if (live)
+        TRY(add_aws_live(&full, aws, notes, &all));
+    else
+        add_aws_estimates(&full, true, &all);
+    add_gcp_estimates(&full, &all);
+    offers_sort(&all);
     if (!keep(&full, &all, 0, out)) {
         if (!keep(&full, &all, UNMET_EXACT, out))
             return explain_nothing(&full, &all);
