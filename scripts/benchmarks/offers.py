@@ -18,6 +18,7 @@ QUIET = {
 ANSWERS = [
     "offers",
     "offers --gpu T4 --spot --all-regions --json",
+    "run --dry-run --on aws --gpu T4 -- true",
 ]
 
 
@@ -46,8 +47,11 @@ def run() -> list[Row]:
     with scratch() as home:
         env = QUIET | {"HOME": str(home), "PATH": "/usr/bin:/bin"}
         rows = []
+        project = home / "project"
+        project.mkdir()
         for words in ANSWERS:
-            timing = time_command([*OFFLINE, GPURIG, *words.split()], runs=21, cwd=home, env=env)
+            command: list[str | Path] = [*OFFLINE, GPURIG, *words.split()]
+            timing = time_command(command, runs=21, cwd=project, env=env)
             rows.append(Row(words, timing.wall_s * 1000, "ms", limit=20))
 
         ours = weights(GPURIG, GPURIG.stat().st_size / 1e6, env)

@@ -51,7 +51,7 @@ struct offer_query {
 };
 
 /*
- * The infra, accelerators, cpus, memory and market of `resources`, which must outlive the query.
+ * The wishes of `resources`, which must outlive the query.
  * An infra that is no cloud is no wish.
  */
 struct offer_query offer_query_of(const struct resources *resources);

@@ -11,7 +11,9 @@ struct offer_query offer_query_of(const struct resources *resources)
         .accelerator_count = resources->accelerators.len,
         .cpus = resources->cpus,
         .memory_gb = resources->memory_gb,
+        .instance_type = resources->instance_type,
         .spot = resources->use_spot,
+        .max_usd_per_hour = resources->max_usd_per_hour,
     };
     if (resources->infra)
         offer_query_place(&query, resources->infra);

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "cloud/s3.h"
 #include "store/job.h"
+#include "target/aws.h"
 
 /* What jobs make outside the stack. Machines are only looked for: a job's end is its own affair. */
 static const struct remnant_kind {
@@ -63,9 +64,10 @@ static struct error *find_jobs(const char *profile, const char *bucket, const ch
 static struct aws_call listing(const struct remnant_kind *kind, const char *region,
                                const char *bucket)
 {
-    json_t *params = kind->service == AWS_SSM ? json_pack("{s:s+}", "Path", "/gpurig/", bucket)
-                                              : json_pack("{s:[{s:s, s:[s]}]}", "Filters", "Name",
-                                                          "tag:gpurig:store", "Values", bucket);
+    json_t *params = kind->service == AWS_SSM
+                         ? json_pack("{s:o}", "Path", json_sprintf(SECRETS_PARAMETER, bucket, ""))
+                         : json_pack("{s:[{s:s, s:[s]}]}", "Filters", "Name", "tag:" TAG_STORE,
+                                     "Values", bucket);
     return (struct aws_call){kind->service, region, kind->list, params, .all_pages = true};
 }
 

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "cloud/s3.h"
+#include "target/aws.h"
 #include "target/aws_stack.h"
 
 #define POLICY_FIX "have this policy attached to your login: gpurig cloud init aws --policy"
@@ -125,7 +126,7 @@ static struct error *dry_run(const struct aws_checkup *checkup, const char *oper
 
 static json_t *tagging(const char *kind, const struct aws_account *account)
 {
-    return json_pack("{s:s, s:[{s:s, s:s}]}", "ResourceType", kind, "Tags", "Key", "gpurig:store",
+    return json_pack("{s:s, s:[{s:s, s:s}]}", "ResourceType", kind, "Tags", "Key", TAG_STORE,
                      "Value", account->bucket);
 }
 

@@ -87,8 +87,6 @@ static struct offer_query query_for(const struct planner *planner, const struct 
     struct offer_query query = offer_query_of(wanted);
     snprintf(query.cloud, sizeof query.cloud, "aws");
     query.home_region = planner->self->account.region;
-    query.instance_type = wanted->instance_type;
-    query.max_usd_per_hour = wanted->max_usd_per_hour;
     query.arm_agent = planner->arm_agent && !wanted->images.len;
     query.all_regions = wanted->images.len && !strv_get(&wanted->images, "*");
 
