@@ -68,7 +68,12 @@ def test_the_model_agrees_with_ld_so_on_random_layouts(tmp_path, hosts, first):
     for seed in range(first, first + 250):
         root = tmp_path / str(seed)
         env, name = layouts.write(seed, root, system | {"/bin/host": hosts[seed % 3]})
-        enter = [shutil.which("unshare"), "--map-root-user", f"--root={root}", f"--wd={layouts.CWD}"]
+        enter = [
+            shutil.which("unshare"),
+            "--map-root-user",
+            f"--root={root}",
+            f"--wd={layouts.CWD}",
+        ]
         command = [*enter, "/bin/host", name]
         outcomes.append(subprocess.run(command, env=env, capture_output=True, text=True))
         words = [f"{key}={value}" for key, value in env.items()]

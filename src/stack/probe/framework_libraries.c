@@ -56,10 +56,13 @@ static const char *find_version(struct facts *facts, const struct library *libra
 struct library library_at(struct facts *facts, const char *name, const char *path, enum via via)
 {
     AUTO(freep) char *dir = path_parent(path);
-    char *real = root_realpath(&facts->root, path) ?: xasprintf("%s", path);
+    char *real = root_realpath(&facts->root, path);
+    if (!real)
+        real = xstrndup(path, strlen(path));
+    strv_add_owned(&facts->strings, real);
     struct library library = {
         .name = facts_keep(facts, xstrdup(name)),
-        .path = facts_keep(facts, real),
+        .path = real,
         .dir = facts_keep(facts, TAKE(dir)),
         .via = via,
         .reason = via_name(via),
