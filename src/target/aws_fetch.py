@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import http.client
 import json
 import os
 import sys
@@ -56,7 +57,7 @@ for pause in (1, 2, 4, 8, 15, 30, 0):  # a new role takes a while to work
     try:
         program = fetch()
         break
-    except OSError as error:
+    except (OSError, http.client.HTTPException) as error:
         if not pause:
             sys.exit(f"gpurig: cannot fetch the agent: {error}")
         time.sleep(pause)

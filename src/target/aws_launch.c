@@ -45,7 +45,7 @@ struct launch {
     struct strv ruled_out; /* see scope_name */
     struct strv reasons;
     char *hint;
-    bool may_pass; /* something was refused for want of stock */
+    bool may_pass; /* for want of stock, or of quota that a machine going down still holds */
 };
 
 static void launch_release(struct launch *launch)
@@ -83,7 +83,7 @@ static void rule_out(struct launch *launch, const struct offer *offer, enum reac
          reach == THIS_ZONE ? offer->zone : offer->region, why);
     if (!strv_has(&launch->reasons, why))
         strv_add(&launch->reasons, why);
-    launch->may_pass |= reach == THIS_ZONE;
+    launch->may_pass |= reach != THIS_REGION;
     if (reach == THIS_QUOTA)
         replace_string(&launch->hint,
                        xstrdup("'gpurig cloud check aws' prints the request for a higher quota"));
@@ -283,7 +283,7 @@ static struct error *draft_next(struct launch *launch)
     return NULL;
 }
 
-/* A job that has begun waits for stock until its deadline. A new one tells the person at once. */
+/* A job that has begun waits until its deadline. A new one tells the person at once. */
 static struct error *nothing_to_be_had(struct launch *launch)
 {
     struct record *record = &launch->job->record;

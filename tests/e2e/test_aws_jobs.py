@@ -2,12 +2,16 @@
 
 import csv
 import io
+import math
 import re
 import shutil
+import threading
+import time
 
 import pytest
 
 from support import rbm
+from support.cloud.machine import BY_GUEST
 from support.jobs import files_in, write_job
 from support.rented import ON_AWS, UNCHECKED, Account
 from support.runner import wait_until
@@ -28,7 +32,7 @@ def test_a_first_run_sets_up_runs_and_leaves_nothing(gpurig, cloud):
 
     assert done.stdout == f"0 [secret] {len(SECRET)}\n"
     assert files_in(gpurig.cwd / "../out") == {"out.txt": "input"}
-    for said in ("g4dn.xlarge", "at most $", "ran a kernel on the T4", "machine gone"):
+    for said in ("g4dn.xlarge", "at most $", "ran a kernel on the Tesla T4", "machine gone"):
         assert said in done.stderr
     [machine] = cloud.machines
     assert not machine.is_live
@@ -193,3 +197,50 @@ def test_a_last_save_that_keeps_failing_names_what_is_lost(gpurig, cloud, accoun
     assert refusal.hits > 2
     assert gpurig.json("ps")[0]["state"] == "failed"
     account.wait_until_nothing_bills()
+
+
+def test_a_machine_thought_dead_commits_nothing_and_ends_itself(gpurig, cloud, account):
+    held, replaced = [], threading.Event()
+
+    def is_commit(call):
+        return call.params["Key"].endswith("/record.json") and b'"files"' in call.request.body
+
+    def hold(call):
+        held.append(call)
+        replaced.wait(120)
+
+    cloud.faults.before(hold, "s3:PutObject", caller="machine", when=is_commit)
+    script = ("--", "sh", "-c", "echo stale >file; sleep 600")
+    job = account.start(*UNCHECKED, "--keep-quiet", "0.2s", *script)
+    wait_until(lambda: held, 180)
+
+    [ghost] = cloud.machines
+    ghost.visible_from, cloud.boot_guests = math.inf, False
+    record = account.record(job)
+    record["hire"]["rentals"][0]["requested_ms"] -= 6 * 60_000  # too old to be merely new
+    account.edit_record(job, record)
+    gpurig("watch", "--once")
+    replaced.set()
+
+    ghost.wait_for("terminated")
+    assert ghost.reason == BY_GUEST
+    assert wait_until(lambda: held[0].error) == "PreconditionFailed"
+    record = account.record(job)
+    assert (record["state"], record["attempt"]["number"]) == ("starting", 2)
+    assert record["snapshots"] == []
+
+
+@pytest.mark.parametrize("signal", ["KILL", "STOP"], ids=["killed", "hung"])
+def test_the_switch_ends_a_machine_whose_agent_fails(gpurig, cloud, account, signal):
+    job = account.start(*UNCHECKED, "--", "sleep", "600")
+    account.wait_for(job, "running")
+    [machine] = cloud.machines
+    [switch] = machine.guest.path("/var/lib/gpurig").glob("until-*")
+    machine.guest.run(f"systemctl kill --signal={signal} gpurig-agent", "root", check=None)
+    if signal == "STOP":
+        assert time.time() < int(switch.read_text()) <= time.time() + 10 * 60
+        switch.write_text(f"{int(time.time()) + 2}\n")  # as if those minutes had nearly passed
+
+    account.wait_until_nothing_bills()
+    assert machine.reason == BY_GUEST and not cloud.calls("ec2:TerminateInstances")
+    assert gpurig.json("ps")[0]["state"] == "recovering"

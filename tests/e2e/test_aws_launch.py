@@ -134,6 +134,21 @@ def test_two_watchers_replace_a_machine_once(gpurig, cloud, account):
     assert len(cloud.machines) == 2 and account.record(job)["attempt"]["number"] == 2
 
 
+def test_a_job_that_has_begun_waits_for_its_quota(gpurig, cloud, account):
+    job = account.start(*TRUE)
+    cloud.preempt(cloud.wait_for_machine())
+    cloud.machines[0].wait_for("terminated")
+    quota = cloud.faults.fail("ec2:RunInstances", "MaxSpotInstanceCountExceeded")
+    gpurig("watch", "--once")
+    assert "the spot quota is too low" in gpurig("ps").stdout
+    quota.clear()
+    record = account.record(job)
+    record["hire"]["retry_ms"] -= 60_000
+    account.edit_record(job, record)
+    gpurig("watch", "--once")
+    assert len(cloud.machines) == 2
+
+
 @pytest.mark.parametrize("after", [False, True], ids=["before", "after"])
 def test_the_client_may_die_at_any_call(gpurig, cloud, account, after):
     """Killed at each call of `run` and of `cancel` in turn, it never leaves or doubles a machine."""
