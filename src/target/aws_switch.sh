@@ -4,6 +4,7 @@ mkdir -p "${SWITCH%/*}"
 test -e "$SWITCH" || echo "$UNTIL" >"$SWITCH"
 # shellcheck disable=SC2016 # for the inner shell; systemd turns $$ into $
 wait='while read -r t <"$$0" && [ "$$(date +%s)" -lt "$$t" ]; do sleep 1; done'
-off='systemctl poweroff; sleep 120; poweroff -f'
+# An agent that hangs would hold up the shutdown.
+off='systemctl kill -s KILL gpurig-agent; systemctl poweroff; sleep 120; poweroff -f'
 systemd-run --quiet --no-block --unit=gpurig-switch -p DefaultDependencies=no \
     -p OOMScoreAdjust=-1000 -p Restart=always /bin/sh -c "$wait; $off" "$SWITCH" || poweroff
