@@ -106,6 +106,8 @@ static struct error *load_file(const char *variable, const char *usual, bool is_
     char *rest = text.data;
     if (rest && starts_with(rest, "\xEF\xBB\xBF"))
         rest += 3;
+    for (char *at = rest; at && (at = strchr(at, '\r')); at++)
+        *at = at[1] == '\n' ? ' ' : '\n';
     for (int number = 1; rest; number++)
         if (!parse_line(&parser, strsep(&rest, "\n")))
             return error_hint(error_new(ERR_DENIED, "cannot read line %d of '%s'", number, path),

@@ -83,9 +83,10 @@ def test_files_as_people_write_them(rig, aws, write):
         "; aws_access_key_id = OLD",
         "aws_secret_access_key=s",
     ]
-    write("config", "\r\n".join(lines))
-    rig.driver("a b").call()
-    assert aws.signers == ["RIGHT"]
+    for line_end in ("\r\n", "\r"):
+        write("config", line_end.join(lines))
+        rig.driver("a b").call()
+    assert aws.signers == ["RIGHT"] * 2
 
 
 @pytest.mark.parametrize(

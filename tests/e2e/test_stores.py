@@ -195,6 +195,19 @@ def test_objects_move_side_by_side_and_once(s3, cloud, tmp_path):
     assert len(cloud.calls("s3:GetObject")) == 3
 
 
+def test_a_wrong_prefetch_changes_no_answer(s3):
+    keys = [f"k/{n}" for n in range(45)]
+    for key in keys[1:]:
+        s3("put", key, f"in {key}")
+    s3("flush")
+    s3("prefetch", keys=keys)
+    s3("read", keys[0], fails="not-found")
+    assert s3.read(keys[1], limit=2) == "in"
+    # Skipping a few, going back, skipping all that are in flight, and leaving some unread.
+    for number in (5, 2, 6, 30, 31, 31, 33):
+        assert s3.read(keys[number]) == f"in k/{number}"
+
+
 def test_a_swap_whose_reply_is_lost(s3, cloud):
     version = ""
     for data in ("created", "changed"):

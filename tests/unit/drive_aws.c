@@ -229,6 +229,14 @@ static struct error *do_read(void)
     return give(err, &bytes);
 }
 
+static struct error *do_prefetch(void)
+{
+    AUTO(strv_release) struct strv keys = {0};
+    json_get_strv(in, "keys", &keys);
+    STORE(prefetch, &keys);
+    return NULL;
+}
+
 static struct error *do_swap(void)
 {
     AUTO(buf_release) struct buf bytes = {0};
@@ -343,6 +351,7 @@ static const struct {
     {"store", do_store},
     {"free", do_free},
     {"read", do_read},
+    {"prefetch", do_prefetch},
     {"swap", do_swap},
     {"put", do_put},
     {"flush", do_flush},
