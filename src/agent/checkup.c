@@ -60,19 +60,21 @@ static json_t *find_causes(const struct equipment *equipment, struct journal *jo
     return error_failed(explain_consult(explain, &machine, &consulted)) ? TAKE(alone) : consulted;
 }
 
-struct error *checkup_after(const struct equipment *equipment, struct journal *journal,
-                            struct error *failure)
+bool checkup_after(const struct equipment *equipment, struct journal *journal,
+                   struct error **failure)
 {
     AUTO(json_freep) json_t *found = journal->log_len ? find_causes(equipment, journal) : NULL;
     const json_t *cause = json_array_get(json_object_get(found, "causes"), 0);
     if (!cause)
-        return failure;
+        return false;
 
-    AUTO(error_freep) struct error *bare = failure;
+    AUTO(error_freep) struct error *bare = *failure;
     AUTO(strv_release) struct strv fix = {0};
     json_get_strv(cause, "fix", &fix);
     AUTO(freep) char *cure = strv_join(&fix, "\n");
-    struct error *err = error_new(bare->kind, "%s: %s\n%s", bare->message,
-                                  json_get_text(cause, "id"), json_get_text(cause, "summary"));
-    return fix.len ? error_hint(err, "%s", cure) : err;
+    *failure = error_new(bare->kind, "%s (%s)\n%s", bare->message, json_get_text(cause, "id"),
+                         json_get_text(cause, "summary"));
+    if (fix.len)
+        *failure = error_hint(*failure, "%s", cure);
+    return true;
 }

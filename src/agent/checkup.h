@@ -10,6 +10,7 @@
 MUST_USE struct error *checkup_before(const struct equipment *equipment, const struct spec *spec,
                                       struct journal *journal);
 
-/* Adds to `failure`, which it takes over, what the end of the attempt's log says of the cause. */
-MUST_USE struct error *checkup_after(const struct equipment *equipment, struct journal *journal,
-                                     struct error *failure);
+/* Adds to *failure what the end of the attempt's log says of the cause. False if it says nothing.
+ */
+bool checkup_after(const struct equipment *equipment, struct journal *journal,
+                   struct error **failure);

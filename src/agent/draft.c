@@ -1,7 +1,6 @@
 #include "agent/draft.h"
 
 #include "agent/kept.h"
-#include "agent/quiet.h"
 #include "base/file.h"
 #include "base/text.h"
 
@@ -22,11 +21,11 @@ static bool is_log(const struct manifest_pair *pair)
     return !is_dir(pair) && is_log_name(pair->path);
 }
 
-void draft_compare(const struct manifest *before, const struct manifest *after, struct strv *out)
+void draft_compare(const struct manifest *before, const struct manifest *after, struct stirs *out)
 {
     for (struct manifest_pair pair = {{before, after}}; manifest_pair_next(&pair);)
         if (differs(&pair) && !is_log(&pair))
-            strv_add(out, pair.path);
+            VEC_PUSH(out, (struct stir){xstrdup(pair.path), pair.b ? pair.b->size : 0});
 }
 
 /* A log by itself must not make a checkpoint's folder appear, nor go missing from one. */

@@ -5,18 +5,19 @@
  */
 #pragma once
 
+#include "agent/quiet.h"
 #include "store/manifest.h"
 
 /* Which changes a snapshot takes. Any other path stays as it was. */
 struct scope {
     bool only_logs;
-    const struct strv *held; /* folders whose own files are left, logs apart; or NULL */
+    const struct strv *held; /* what is left, logs apart: see is_held. Or NULL */
 };
 
 enum change { CHANGE_NONE, CHANGE_LOGS, CHANGE_FILES };
 
 /* Appends, sorted, the paths that differ between two looks. Logs are not among them. */
-void draft_compare(const struct manifest *before, const struct manifest *after, struct strv *out);
+void draft_compare(const struct manifest *before, const struct manifest *after, struct stirs *out);
 
 /* What a snapshot would gain, without the cost of drafting it. */
 enum change draft_change(const struct manifest *saved, const struct manifest *look,

@@ -1,6 +1,7 @@
 #include "agent/family.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -13,7 +14,14 @@
 enum { PROC_FILE_LIMIT = 4 << 20, KILL_WAIT_MS = 10000 };
 
 /* Fields of /proc/PID/stat, counted from the one after the name. */
-enum { STAT_STATE = 0, STAT_PARENT = 1, STAT_TIMES = 11, STAT_THREADS = 17, STAT_CAUGHT = 31 };
+enum {
+    STAT_STATE = 0,
+    STAT_PARENT = 1,
+    STAT_TIMES = 11,
+    STAT_THREADS = 17,
+    STAT_CAUGHT = 31,
+    STAT_EXIT = 49
+};
 
 void family_adopt_orphans(void)
 {
@@ -44,26 +52,48 @@ static uint64_t cpu_ms_of(const char *fields)
     return ticks * 1000 / (uint64_t)sysconf(_SC_CLK_TCK);
 }
 
+/* What follows the name in /proc/PID/stat, or NULL. */
+static const char *read_stat(const char *pid, struct buf *stat)
+{
+    return read_proc(pid, "stat", stat) ? strrchr(buf_str(stat), ')') : NULL;
+}
+
+/* A process whose first thread has ended shows as a zombie while the others go on. */
+static bool is_zombie(const char *fields)
+{
+    return *stat_field(fields, STAT_STATE) == 'Z' &&
+           strtol(stat_field(fields, STAT_THREADS), NULL, 10) <= 1;
+}
+
 static void list_everyone(struct family *out)
 {
     AUTO(strv_release) struct strv pids = {0};
     AUTO(buf_release) struct buf stat = {0};
     error_free(dir_list("/proc", &pids));
     VEC_EACH (pid, &pids) {
-        const char *fields = read_proc(*pid, "stat", &stat) ? strrchr(buf_str(&stat), ')') : NULL;
-        /* A process whose first thread has ended also shows as a zombie. */
-        if (!fields || (*stat_field(fields, STAT_STATE) == 'Z' &&
-                        strtol(stat_field(fields, STAT_THREADS), NULL, 10) <= 1))
+        const char *fields = read_stat(*pid, &stat);
+        if (!fields || is_zombie(fields))
             continue;
-        VEC_PUSH(out,
-                 (struct member){
-                     .pid = (pid_t)strtol(*pid, NULL, 10),
-                     .parent = (pid_t)strtol(stat_field(fields, STAT_PARENT), NULL, 10),
-                     .cpu_ms = cpu_ms_of(fields),
-                     .catches_term =
-                         strtoull(stat_field(fields, STAT_CAUGHT), NULL, 10) >> (SIGTERM - 1) & 1,
-                 });
+        struct member member = {
+            .pid = (pid_t)strtol(*pid, NULL, 10),
+            .parent = (pid_t)strtol(stat_field(fields, STAT_PARENT), NULL, 10),
+            .cpu_ms = cpu_ms_of(fields),
+            .catches_term =
+                strtoull(stat_field(fields, STAT_CAUGHT), NULL, 10) >> (SIGTERM - 1) & 1,
+        };
+        const char *name = buf_str(&stat) + strcspn(buf_str(&stat), "(") + 1;
+        snprintf(member.name, sizeof member.name, "%.*s", (int)(fields - name), name);
+        VEC_PUSH(out, member);
     }
+}
+
+bool family_has_ended(pid_t pid, int *status)
+{
+    AUTO(freep) char *number = xasprintf("%d", pid);
+    AUTO(buf_release) struct buf stat = {0};
+    const char *fields = read_stat(number, &stat);
+    *status = fields ? proc_status((int)strtol(stat_field(fields, STAT_EXIT), NULL, 10)) : -1;
+    return !fields || is_zombie(fields);
 }
 
 static void add_children(const struct family *everyone, pid_t parent, struct family *out)
@@ -133,6 +163,11 @@ static bool wait_until_alone(int64_t limit_ms, int repeated_signal)
             family_signal(repeated_signal, 0);
         clock_sleep_ms(nap_ms);
     }
+}
+
+bool family_wait(int64_t limit_ms)
+{
+    return wait_until_alone(limit_ms, 0);
 }
 
 void family_end(int64_t grace_ms)

@@ -10,6 +10,7 @@
 
 struct member {
     pid_t pid, parent;
+    char name[16];
     bool catches_term;
     uint64_t cpu_ms; /* with that of the children it has reaped */
 };
@@ -21,7 +22,7 @@ struct family {
 /* Makes orphans among our descendants our children, so that none slips away. */
 void family_adopt_orphans(void);
 
-/* Our living descendants. */
+/* Our living descendants, parents first. */
 void family_list(struct family *out);
 void family_release(struct family *family);
 
@@ -30,6 +31,12 @@ void family_signal(int signal_number, pid_t spared);
 
 /* Reaps the calling thread's children. True if `wanted` was among them, with its *status. */
 bool family_reap(pid_t wanted, int *status);
+
+/* For a process that nobody has reaped. If somebody has, its status is -1. */
+bool family_has_ended(pid_t pid, int *status);
+
+/* Waits so long at most for all descendants to end by themselves. True if they have. */
+bool family_wait(int64_t limit_ms);
 
 /* Asks all descendants to end, kills those that are left after `grace_ms`, and reaps them. */
 void family_end(int64_t grace_ms);

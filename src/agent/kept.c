@@ -46,6 +46,7 @@ void kept_start(struct kept *kept, const struct record *record)
         patterns_add(&kept->patterns, "", "*");
     VEC_EACH (line, &spec->keep)
         patterns_add(&kept->patterns, "", *line);
+    kept->pattern_used = xcalloc(kept->patterns.len, sizeof *kept->pattern_used);
 
     VEC_EACH (input, &record->inputs)
         if (input->kind == INPUT_DATA || input->bucket)
@@ -67,6 +68,8 @@ void kept_release(struct kept *kept)
         free(outside->prefix);
     }
     free(kept->outside.items);
+    free(kept->pattern_used);
+    free(kept->unkept);
     free(kept->unreadable);
 }
 
@@ -96,6 +99,16 @@ static enum pick if_readable(struct kept *kept, const struct scanned *item, enum
     return PICK_SKIP;
 }
 
+/* SQLite builds this file anew from the journal beside it. */
+static bool is_sqlite_index(const struct scanned *item)
+{
+    if (!ends_with(item->name, "-shm"))
+        return false;
+    AUTO(freep)
+    char *journal = xasprintf("%.*swal", (int)(strlen(item->name) - strlen("shm")), item->name);
+    return faccessat(item->dir_fd, journal, F_OK, 0) == 0;
+}
+
 static enum pick pick_inside(void *context, const struct scanned *item)
 {
     struct kept *kept = context;
@@ -104,11 +117,15 @@ static enum pick pick_inside(void *context, const struct scanned *item)
     if ((match && match->negated) || strv_has(&kept->data, item->path) ||
         kept_outside(kept, item->path))
         return PICK_SKIP;
-    /* SQLite builds its "-shm" file anew from the journal. */
-    if (!(match && match->literal) && (scanned_is_clutter(item) || ends_with(item->name, "-shm")))
+    if (!(match && match->literal) && (scanned_is_clutter(item) || is_sqlite_index(item)))
         return PICK_SKIP;
-    if (!match && !item->parent_taken && !is_dir)
+    if (!match && !item->parent_taken && !is_dir) {
+        if (!kept->unkept && stat_mtime_ns(item->st) / 1000000 >= kept->since_ms - CLOCK_TICK_MS)
+            kept->unkept = xstrdup(item->path);
         return PICK_SKIP;
+    }
+    if (match)
+        kept->pattern_used[match - kept->patterns.items] = true;
     return if_readable(kept, item, match || item->parent_taken ? PICK_TAKE : PICK_ENTER);
 }
 
@@ -134,11 +151,30 @@ static void drop_repeats(struct manifest *tree)
     tree->len = len;
 }
 
+/* A link such as best.pt -> $PWD/ckpt/5.pt must hold wherever the folder goes. */
+static void loosen_links(struct manifest *tree, const char *workdir)
+{
+    VEC_EACH (entry, tree) {
+        AUTO(freep)
+        char *real = entry->link && entry->link[0] == '/' ? realpath(workdir, NULL) : NULL;
+        const char *inside = real ? path_inside(entry->link, real) : NULL;
+        if (!inside || !*inside)
+            continue;
+        struct buf link = {0};
+        for (const char *p = entry->path; *p; p++)
+            buf_adds(&link, *p == '/' ? "../" : "");
+        buf_adds(&link, inside);
+        replace_string(&entry->link, buf_take(&link));
+    }
+}
+
 struct error *kept_scan(struct kept *kept, struct manifest *out)
 {
     AUTO(manifest_release) struct manifest tree = {0};
     replace_string(&kept->unreadable, NULL);
+    replace_string(&kept->unkept, NULL);
     TRY(scan_tree(&(struct scan){pick_inside, kept}, kept->workdir, "", &tree));
+    loosen_links(&tree, kept->workdir);
     VEC_EACH (outside, &kept->outside)
         TRY(error_ignore(
             scan_tree(&(struct scan){pick_outside, kept}, outside->path, outside->prefix, &tree),

@@ -24,7 +24,9 @@ struct kept {
     } outside;
     int64_t since_ms; /* what lay outside before this is not the job's */
     uid_t user;
-    char *unreadable; /* something that the last scan had to leave out, or NULL */
+    bool *pattern_used; /* for each pattern: whether it has ever chosen a file */
+    char *unkept;       /* a new file that no pattern chose in the last scan, or NULL */
+    char *unreadable;   /* something that the last scan had to leave out, or NULL */
 };
 
 void kept_start(struct kept *kept, const struct record *record);

@@ -11,6 +11,7 @@
 #include "cloud/s3.h"
 #include "store/deliver.h"
 #include "store/inputs.h"
+#include "store/scan.h"
 #include "store/unpack.h"
 
 bool input_is_in_workdir(const struct input *input)
@@ -37,9 +38,28 @@ void manifest_move_below(struct manifest *tree, const char *dest, bool is_file)
         replace_string(&entry->path, path_join(dest, is_file ? "" : entry->path));
 }
 
+/* Undoes what jobs have written into a shared copy, which modes alone do not prevent. */
+static struct error *repair_data(const struct objects *objects, const struct manifest *tree,
+                                 const char *dir, const struct notes *notes)
+{
+    AUTO(manifest_release) struct manifest look = {0}, repairs = {0};
+    TRY(scan_tree(&(struct scan){0}, dir, "", &look));
+    manifest_sort(&look);
+    for (struct manifest_pair pair = {{tree, &look}}; manifest_pair_next(&pair);)
+        if (!pair.a || !pair.b || !entry_looks_same(pair.a, pair.b))
+            VEC_PUSH(&repairs,
+                     pair.a ? entry_copy(pair.a)
+                            : (struct entry){.path = xstrdup(pair.path), .type = ENTRY_GONE});
+    if (repairs.len)
+        note(notes, NOTE_WARNING, "data",
+             "an earlier job wrote into the shared data, as at '%s'; that is undone",
+             repairs.items[0].path);
+    return unpack_tree(*objects, &repairs, dir);
+}
+
 /* The copy gets its name only when it is whole and on the disk. */
 static struct error *unpack_data(const struct objects *objects, struct manifest *tree,
-                                 const char *dir)
+                                 const char *dir, const struct notes *notes)
 {
     AUTO(freep)
     char *parent = path_parent(dir), *temp = xasprintf("%s.part", dir),
@@ -47,11 +67,11 @@ static struct error *unpack_data(const struct objects *objects, struct manifest 
     TRY(dir_make(parent, 0700));
     AUTO(closep) int lock = -1;
     TRY(file_lock(lock_path, true, &lock));
-    if (dir_exists(dir))
-        return NULL;
-
     VEC_EACH (entry, tree)
         entry->mode &= 0555;
+    if (dir_exists(dir))
+        return repair_data(objects, tree, dir, notes);
+
     TRY(path_remove(temp));
     struct error *err = unpack_tree(*objects, tree, temp);
     if (!err && (syncfs(lock) < 0 || rename(temp, dir) < 0))
@@ -60,15 +80,13 @@ static struct error *unpack_data(const struct objects *objects, struct manifest 
 }
 
 static struct error *link_data(const struct job *job, const struct input *input,
-                               const char *workdir)
+                               const char *workdir, const struct notes *notes)
 {
     struct objects objects = inputs_objects(job->store);
     AUTO(freep) char *dir = dirs_cache("data/%s", hash_name(input->tree).text);
     AUTO(manifest_release) struct manifest tree = {0};
-    if (input->is_file || !dir_exists(dir)) {
-        TRY(objects_read_manifest(&objects, input->tree, &tree));
-        TRY(unpack_data(&objects, &tree, dir));
-    }
+    TRY(objects_read_manifest(&objects, input->tree, &tree));
+    TRY(unpack_data(&objects, &tree, dir, notes));
     AUTO(manifest_release) struct manifest link = {0};
     VEC_PUSH(&link,
              (struct entry){
@@ -125,8 +143,7 @@ static struct error *copy_bucket(const struct job *job, const struct input *inpu
 
     /* It arrives under its own name, which something else may have there. */
     AUTO(freep)
-    char *aside = file_temp_name(path),
-         *arrived = path_join(aside, path_name(input->bucket));
+    char *aside = file_temp_name(path), *arrived = path_join(aside, path_name(input->bucket));
     TRY(s3_download(aws, input->bucket, aside, notes));
     return rename(arrived, path) == 0 ? path_remove(aside) : error_errno("cannot write '%s'", path);
 }
@@ -145,8 +162,8 @@ struct error *mount_input(const struct job *job, const struct input *input,
                    : err;
     }
     if (input->kind == INPUT_DATA)
-        return error_wrap(link_data(job, input, workdir), "cannot put the data '%s' in place",
-                          input->dest);
+        return error_wrap(link_data(job, input, workdir, notes),
+                          "cannot put the data '%s' in place", input->dest);
     return mount_outside(job, input, notes);
 }
 

@@ -7,6 +7,7 @@
 #include "agent/mount.h"
 #include "agent/workspace.h"
 #include "base/file.h"
+#include "base/platform.h"
 #include "base/text.h"
 #include "store/inputs.h"
 #include "store/unpack.h"
@@ -49,6 +50,12 @@ struct error *restore_read(const struct job *job, const struct snapshot *snapsho
     return objects_read_manifest(&(struct objects){job->store, prefix}, snapshot->tree, out);
 }
 
+/* A file outside that was written after the last attempt had ended is someone else's doing. */
+static bool written_since(const struct record *record, int64_t mtime_ns)
+{
+    return mtime_ns / 1000000 > record->previous_ended_ms;
+}
+
 /* What an earlier attempt wrote outside and did not save may be torn, so the next must not find it.
  */
 static struct error *set_unsaved_aside(const struct record *record, struct kept *kept,
@@ -61,8 +68,8 @@ static struct error *set_unsaved_aside(const struct record *record, struct kept 
         const struct outside *outside = kept_outside(kept, pair.path);
         if (!outside || !pair.a || (pair.b && entry_looks_same(pair.a, pair.b)))
             continue;
-        if (!pair.b && pair.a->mtime_ns / 1000000 > record->previous_ended_ms)
-            continue; /* someone else's, since then */
+        if (written_since(record, pair.a->mtime_ns))
+            continue;
         AUTO(freep)
         char *place =
             xasprintf("%s.unsaved-%s.%d", outside->path, record->id, record->attempt.number - 1);
@@ -85,11 +92,16 @@ static struct error *set_unsaved_aside(const struct record *record, struct kept 
 }
 
 /* Copies the entries that belong to one outside path, or with NULL to the working folder. */
-static void select_part(const struct kept *kept, const struct manifest *snapshot,
-                        const struct outside *outside, struct manifest *out)
+static void select_part(const struct record *record, const struct kept *kept,
+                        const struct manifest *snapshot, const struct outside *outside,
+                        struct manifest *out)
 {
     VEC_EACH (entry, snapshot) {
         if (kept_outside(kept, entry->path) != outside)
+            continue;
+        struct stat st;
+        AUTO(freep) char *there = outside ? kept_locate(kept, entry->path) : NULL;
+        if (there && lstat(there, &st) == 0 && written_since(record, stat_mtime_ns(&st)))
             continue;
         struct entry *copy = VEC_PUSH(out, entry_copy(entry));
         if (outside)
@@ -106,14 +118,14 @@ struct error *restore_snapshot(const struct job *job, const struct manifest *sna
     struct objects objects = {job->store, prefix};
 
     AUTO(manifest_release) struct manifest part = {0};
-    select_part(&kept, snapshot, NULL, &part);
+    select_part(&job->record, &kept, snapshot, NULL, &part);
     TRY(unpack_tree(objects, &part, kept.workdir));
 
     if (kept.outside.len && job->record.attempt.number > 1)
         TRY(set_unsaved_aside(&job->record, &kept, snapshot, notes));
     VEC_EACH (outside, &kept.outside) {
         manifest_release(&part);
-        select_part(&kept, snapshot, outside, &part);
+        select_part(&job->record, &kept, snapshot, outside, &part);
         if (part.len)
             TRY(deliver_outside(job, objects, &part, outside->path, !*part.items[0].path, notes));
     }

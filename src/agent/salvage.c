@@ -1,6 +1,7 @@
 #include "agent/salvage.h"
 
 #include "agent/family.h"
+#include "agent/left_behind.h"
 #include "agent/restore.h"
 #include "agent/saver.h"
 #include "agent/workspace.h"
@@ -30,7 +31,8 @@ static struct error *mark_saved(struct record *record, void *context)
 {
     const struct saver *saver = context;
     TRY(attempt_check_fence(record, &saver->series.attempt));
-    record->attempt.folder_saved = !saver->series.kept.unreadable;
+    AUTO(freep) char *left = left_behind(&saver->series.kept, record->id);
+    record->attempt.folder_saved = !left;
     if (record->attempt.outcome == OUTCOME_UNSAVED && record->state == JOB_FAILED) {
         record_end_attempt(record, OUTCOME_FINISHED, record->attempt.ended_ms, NULL, NULL);
         record->state = JOB_SUCCEEDED;

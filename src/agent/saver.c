@@ -79,7 +79,7 @@ static struct error *look_again(struct saver *saver, int64_t as_of_ms, bool *at_
 {
     AUTO(manifest_release) struct manifest look = {0};
     TRY(kept_scan(&saver->series.kept, &look));
-    AUTO(strv_release) struct strv changed = {0};
+    AUTO(stirs_release) struct stirs changed = {0};
     draft_compare(&saver->look, &look, &changed);
     saver->bytes_seen += bytes_written(&saver->look, &look);
     manifest_release(&saver->look);
@@ -132,7 +132,7 @@ static void set_blocker(struct saver *saver, struct error *owned, int64_t now_ms
     unsigned kind = cause ? 1U << cause->kind : 0;
     if (kind & ~saver->kinds_warned_of)
         journal_warn(saver->journal, "files",
-                     error_wrap(TAKE(cause), "new files are not being saved"));
+                     error_wrap(TAKE(cause), "not everything is being saved"));
     saver->kinds_warned_of |= kind;
 }
 
@@ -143,8 +143,12 @@ static struct error *find_blocker(const struct saver *saver, int64_t now_ms)
     int64_t period_ms = saver->quiet.period_ms;
     if (path && saver->held.len)
         return error_hint(
-            error_new(ERR_FAILED, "'%s' never rests, and holds back the files in its folder", path),
-            "leave it out with keep: [\"*\", \"!%s\"], or give it a folder of its own", path);
+            error_new(ERR_FAILED, "'%s' never rests%s", path,
+                      ends_with(saver->held.items[0], "/") ? ", and holds back the files beside it"
+                                                           : ""),
+            "a checkpoint needs %s without writes: write it less often, or lower keep_quiet\n"
+            "a log is saved as it grows if its name ends in .log",
+            show_duration(period_ms).text);
     if (path && now_ms - saver->rested_ms > BLOCKED_AFTER * period_ms)
         return error_hint(
             error_new(ERR_TIMEOUT, "files such as '%s' keep changing", path),

@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "agent/family.h"
+#include "agent/notice.h"
 #include "agent/workspace.h"
 #include "base/clock.h"
 #include "base/file.h"
@@ -15,11 +15,17 @@
 #include "base/text.h"
 
 #define GRACE_MS (30 * SECOND_MS)
+#define PARTING_MS (SECOND_MS / 2) /* for helpers that go by themselves when their program has */
 #define STRAGGLER_GRACE_MS (2 * SECOND_MS)
 
 /* At a shutdown everyone is signalled at once, and the script may be quicker to die than we to
  * hear. */
-enum { SHUTDOWN_SKEW_MS = 300, READ_BYTES = 1 << 16, BASHRC_TIMEOUT_MS = 60000 };
+enum {
+    SHUTDOWN_SKEW_MS = 300,
+    ENDING_LOOK_MS = 20,
+    READ_BYTES = 1 << 16,
+    BASHRC_TIMEOUT_MS = 60000
+};
 
 /* The files by which we and the shell talk, in the workspace. */
 #define PROLOGUE "prologue.sh"
@@ -31,7 +37,7 @@ struct shell {
     pid_t pid;
     int output, signals;
     int64_t kill_at_ms; /* 0 until it is told to end */
-    bool handler_told;  /* a program with a SIGTERM handler of its own was told */
+    struct notice notice;
     struct script_end end;
 };
 
@@ -55,12 +61,10 @@ static void add_exports(struct buf *text, const struct script *script)
         add_quoted(text, strchr(*pair, '=') ? "export " : "unset ", *pair, "\n");
     if (script->path_first)
         add_quoted(text, "export PATH=", script->path_first, ":\"$PATH\"\n");
+    add_file(text, "export PATH=\"$PATH\":", script, "bin", "\n");
 }
 
-/*
- * Bash runs a trap when the command in hand has ended, so this one gives that command the time to
- * save, and passes on its status.
- */
+/* An interactive bash ignores SIGTERM. The mark tells our trap from one of the script's own. */
 static void add_trap(struct buf *text, const struct script *script)
 {
     AUTO(buf_release) struct buf trap = {0};
@@ -74,6 +78,15 @@ static struct error *write_file(const struct script *script, const char *name, c
     return file_write(path, text, strlen(text), 0600);
 }
 
+/* Debian and Ubuntu have only python3. This comes last on the PATH. */
+static struct error *offer_python(const struct script *script)
+{
+    static const char text[] = "#!/bin/sh\nexec python3 \"$@\"\n";
+    AUTO(freep) char *dir = workspace_path(script->id, "bin"), *path = path_join(dir, "python");
+    TRY(dir_make(dir, 0700));
+    return file_exists(path) ? NULL : file_write(path, text, strlen(text), 0700);
+}
+
 static struct error *write_scripts(const struct script *script)
 {
     AUTO(freep) char *name = xasprintf("%s.sh", script->name);
@@ -85,6 +98,7 @@ static struct error *write_scripts(const struct script *script)
     add_file(&text, "builtin cd ", script, "files", " || exit\n");
     add_file(&text, ". ", script, name, "\n");
     TRY(write_file(script, name, script->text));
+    TRY(offer_python(script));
     return write_file(script, PROLOGUE, buf_str(&text));
 }
 
@@ -128,13 +142,7 @@ static void ask_to_end(struct shell *shell, int signal_number)
         return;
     shell->kill_at_ms = clock_steady_ms() + GRACE_MS;
 
-    /* Parents come first, so the shell knows before its command ends. */
-    AUTO(family_release) struct family family = {0};
-    family_list(&family);
-    VEC_EACH (member, &family) {
-        shell->handler_told |= member->catches_term && member->pid != shell->pid;
-        kill(member->pid, signal_number);
-    }
+    notice_give(&shell->notice, signal_number);
 }
 
 static void take_signals(struct shell *shell)
@@ -153,11 +161,11 @@ static void take_signals(struct shell *shell)
 
 static void attend(struct shell *shell)
 {
-    while (!family_reap(shell->pid, &shell->end.status)) {
-        int wait_ms = shell->kill_at_ms ? clock_ms_until(shell->kill_at_ms) : -1;
-        if (wait_ms == 0) {
+    while (notice_pending(&shell->notice) || !family_reap(shell->pid, &shell->end.status)) {
+        int wait_ms = shell->kill_at_ms ? ENDING_LOOK_MS : -1;
+        if (shell->kill_at_ms && !clock_ms_until(shell->kill_at_ms)) {
+            shell->end.killed = true;
             family_signal(SIGKILL, 0);
-            wait_ms = 100;
         }
         struct pollfd polls[] = {{shell->output, POLLIN, 0}, {shell->signals, POLLIN, 0}};
         poll(polls, ARRAY_LEN(polls), wait_ms);
@@ -177,6 +185,22 @@ static bool take_mark(const struct script *script, const char *name)
     return unlink(path) == 0;
 }
 
+static void warn_of_stragglers(const struct script *script)
+{
+    AUTO(family_release) struct family family = {0};
+    family_list(&family);
+    AUTO(strv_release) struct strv names = {0};
+    VEC_EACH (member, &family)
+        if (!strv_has(&names, member->name))
+            strv_add(&names, member->name);
+    AUTO(freep) char *list = strv_join(&names, ", ");
+    if (names.len)
+        note(&script->journal->notes, NOTE_WARNING, script->name,
+             "`%s` ended with programs still running, which are ended with it: %s\n"
+             "if they were to finish, put `wait` after what is started with &",
+             script->name, list);
+}
+
 static void see_off(struct shell *shell)
 {
     bool trapped = take_mark(shell->script, TRAPPED);
@@ -184,14 +208,21 @@ static void see_off(struct shell *shell)
         clock_sleep_ms(SHUTDOWN_SKEW_MS);
     take_signals(shell);
 
-    /* What a shell started with "&" may still be saving. */
+    /* At a shutdown the shell may have gone first, and left a program that is still saving. */
+    while (notice_pending(&shell->notice) && clock_ms_until(shell->kill_at_ms)) {
+        copy_output(shell);
+        clock_sleep_ms(ENDING_LOOK_MS);
+    }
+    if (!shell->end.interrupted && shell->end.status == 0 && !family_wait(PARTING_MS))
+        warn_of_stragglers(shell->script);
     family_end(shell->kill_at_ms ? clock_ms_until(shell->kill_at_ms) : STRAGGLER_GRACE_MS);
     while (copy_output(shell))
         continue;
     journal_end_output(shell->script->journal);
 
     /* Our trap may have come between any two commands of a script that knows nothing of signals. */
-    shell->end.clean = shell->end.status == 0 && (!trapped || shell->handler_told);
+    shell->end.clean = (shell->notice.saved && !shell->notice.handlers.len) ||
+                       (shell->end.status == 0 && !trapped);
     if (trapped && !shell->end.interrupted && shell->end.status == 0)
         shell->end =
             (struct script_end){.status = 128 + SIGTERM, .steady_ms = shell->end.steady_ms};
@@ -201,6 +232,7 @@ static void shell_release(struct shell *shell)
 {
     closep(&shell->output);
     closep(&shell->signals);
+    notice_release(&shell->notice);
     workspace_unlink(shell->script->id, PROLOGUE);
 }
 

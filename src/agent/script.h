@@ -21,6 +21,7 @@ struct script {
 struct script_end {
     int status;
     bool interrupted; /* we were told to end it */
+    bool killed;      /* and it did not, in time */
     bool clean;       /* it chose its own moment to stop, so its files are whole */
     int64_t steady_ms;
 };

@@ -1,4 +1,5 @@
 /* `gpurig ssh`, on the job's machine. */
+#include <string.h>
 #include <unistd.h>
 
 #include "agent/agent.h"
@@ -46,5 +47,8 @@ struct error *agent_shell(const char *id, const char *const words[], size_t coun
     const char *shell = getenv("SHELL");
     if (!count)
         strv_add(&argv, shell && *shell ? shell : "bash");
-    return proc_become(strv_argv(&argv), strv_argv(&env));
+    struct error *err = proc_become(strv_argv(&argv), strv_argv(&env));
+    return count == 1 && strchr(argv.items[0], ' ')
+               ? error_hint(err, "for a shell's line, write -- sh -c 'LINE'")
+               : err;
 }

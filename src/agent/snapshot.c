@@ -127,12 +127,11 @@ static struct error *collect(const struct series *series)
 {
     const struct record *record = &series->job.record;
     TRY(attempt_check_fence(record, &series->attempt));
-    struct hash trees[SNAPSHOTS_KEPT + 1];
-    size_t count = 0;
-    for (size_t i = 0; i < SNAPSHOTS_KEPT && record->snapshots[i].serial; i++)
-        trees[count++] = record->snapshots[i].tree;
-    if (record->leftovers.serial)
-        trees[count++] = record->leftovers.tree;
+    struct snapshot snapshots[MOST_SNAPSHOTS];
+    struct hash trees[MOST_SNAPSHOTS];
+    size_t count = record_list_snapshots(record, snapshots);
+    for (size_t i = 0; i < count; i++)
+        trees[i] = snapshots[i].tree;
     AUTO(freep) char *prefix = job_objects_prefix(record->id);
     return objects_collect(&(struct objects){series->job.store, prefix}, trees, count);
 }

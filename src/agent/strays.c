@@ -6,6 +6,7 @@
 
 #include "agent/family.h"
 #include "base/clock.h"
+#include "base/dirs.h"
 #include "base/file.h"
 #include "base/show.h"
 #include "base/text.h"
@@ -82,10 +83,11 @@ static bool warn_of_open_file(const struct strays *strays, const struct family *
         if (!path)
             continue;
         AUTO(freep) char *dir = path_parent(path);
+        const char *in_home = path_inside(streq(dir, dirs_home()) ? path : dir, dirs_home());
         note(strays->notes, NOTE_WARNING, "files",
              "the job is writing '%s', which is outside the kept paths and will not be saved\n"
-             "write it in the working folder, or add '%s' to `keep`",
-             path, dir);
+             "write it in the working folder, or add '%s%s' to `keep`",
+             path, in_home ? "~/" : "/", in_home ? in_home : dir);
         return true;
     }
     return false;

@@ -9,6 +9,7 @@
 #include "agent/gauge.h"
 #include "agent/idle.h"
 #include "agent/last_save.h"
+#include "agent/left_behind.h"
 #include "agent/restore.h"
 #include "agent/saver.h"
 #include "agent/strays.h"
@@ -100,6 +101,7 @@ static struct error *write_outcome(struct record *record, void *context)
     record_end_attempt(record, worker->attempt.outcome, worker->attempt.ended_ms, reason, hint);
     record->attempt.exit_code = worker->attempt.exit_code;
     record->attempt.folder_saved = worker->attempt.folder_saved;
+    record->attempt.explained = worker->attempt.explained;
     reconcile_outcome(record, clock_wall_ms());
     return NULL;
 }
@@ -126,6 +128,9 @@ static void announce(struct worker *worker, const struct snapshot *from)
         buf_addf(&text, "%s files saved %s ago",
                  record->resume_before ? "falls back to older" : "goes on from",
                  show_duration(clock_wall_ms() - from->time_ms).text);
+    if (record->resume_before)
+        buf_addf(&text, "\nthe newer ones are kept: 'gpurig pull %s --snapshot %d'", record->id,
+                 record->passed_over.serial);
     note(&worker->journal.notes, NOTE_INFO, "resume", "%s", buf_str(&text));
 }
 
@@ -259,6 +264,9 @@ static void save_at_end(struct worker *worker, struct saver *saver, const struct
     else
         conclude(worker, OUTCOME_FINISHED, NULL);
 
+    if (attempt->outcome == OUTCOME_FAILED)
+        attempt->explained = checkup_after(&worker->equipment, &worker->journal, &worker->reason);
+
     /* What a fall-back left when it failed too is older than what is saved. */
     if (worker->job.record.resume_before && failed_at_once(attempt)) {
         attempt->folder_saved = true;
@@ -266,11 +274,15 @@ static void save_at_end(struct worker *worker, struct saver *saver, const struct
     }
     journal_sync(&worker->journal);
     struct error *err = last_save(saver, end, &worker->equipment.exported);
-    const char *unreadable = saver->series.kept.unreadable;
-    attempt->folder_saved = !err && !unreadable;
-    if (unreadable)
+    AUTO(freep) char *left = left_behind(&saver->series.kept, worker->journal.id);
+    attempt->folder_saved = !err && !left;
+    if (left)
         note(&worker->journal.notes, NOTE_WARNING, "files",
-             "'%s' cannot be read, so it stays in '%s'", unreadable, saver->series.kept.workdir);
+             "%s\nthat is not saved; it stays at '%s' until %s", left, saver->series.kept.workdir,
+             worker->job.record.hire.terms ? "the machine goes" : "'gpurig rm'");
+    if (end->killed)
+        note(&worker->journal.notes, NOTE_WARNING, "run",
+             "the script did not end when told to, and was killed");
     if (err && attempt->outcome == OUTCOME_FINISHED)
         conclude(worker, OUTCOME_UNSAVED, err);
     else if (err)
@@ -324,9 +336,8 @@ struct error *worker_run(const char *id, int attempt)
     if (err)
         conclude(&worker, worker.attempt.outcome ? worker.attempt.outcome : OUTCOME_UNRUNNABLE,
                  err);
-    else if (worker.attempt.outcome == OUTCOME_FAILED ||
-             worker.attempt.outcome == OUTCOME_SETUP_FAILED)
-        worker.reason = checkup_after(&worker.equipment, &worker.journal, worker.reason);
+    else if (worker.attempt.outcome == OUTCOME_SETUP_FAILED)
+        checkup_after(&worker.equipment, &worker.journal, &worker.reason);
     workspace_unlink(id, "reserve");
     journal_sync(&worker.journal);
     return job_change(&worker.job, write_outcome, &worker);

@@ -93,6 +93,21 @@ void private_release(struct private *private)
     strv_wipe(&private->secrets);
 }
 
+char *workspace_foreign_name(const char *id)
+{
+    static const char *const ours[] = {"agent",   "agent.log", "began",     "bin",
+                                       "files",   "lock",      "private",   "prologue.sh",
+                                       "reserve", "revive.sh", "run.sh",    "setup.sh",
+                                       "stage",   "trapped",   "variables", "venv"};
+    AUTO(freep) char *path = workspace_path(id, "");
+    AUTO(strv_release) struct strv names = {0};
+    error_free(dir_list(path, &names));
+    VEC_EACH (name, &names)
+        if (word_index(*name, ours, ARRAY_LEN(ours)) < 0 && !ends_with(*name, ".tmp"))
+            return xstrdup(*name);
+    return NULL;
+}
+
 void workspace_reserve(const char *id)
 {
     AUTO(freep) char *path = workspace_path(id, "reserve");

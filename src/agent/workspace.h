@@ -33,6 +33,9 @@ MUST_USE struct error *private_read(const char *id, struct private *out);
 MUST_USE struct error *private_write(const char *id, const struct private *private);
 void private_release(struct private *private);
 
+/* A name in the workspace that is none of ours, or NULL. The caller frees it. */
+char *workspace_foreign_name(const char *id);
+
 void workspace_reserve(const char *id);
 
 /* Removes one of the above, or with "" all, at once; much is deleted in the background. */

@@ -3,6 +3,7 @@
 #include "cli/new_limits.h"
 #include "cli/session.h"
 #include "cli/term.h"
+#include "job/cost.h"
 #include "watch/watch.h"
 
 static struct error *write_limits(struct record *record, void *call)
@@ -39,7 +40,7 @@ static struct error *cmd_limit(struct call *call)
     session_print_json(&session, call);
     if (!call_flag(call, "json"))
         print_limits(record);
-    if (record->state == JOB_STOPPED)
+    if (record->state == JOB_STOPPED && limit_reached(record, clock_wall_ms()) == LIMIT_NONE)
         term_say("next", "the job is stopped; 'gpurig resume %s' goes on", record->id);
     return NULL;
 }

@@ -16,10 +16,10 @@ static struct error *cmd_logs(struct call *call)
 
 const struct verb verb_logs = {
     .name = "logs",
-    .usage = "JOB [OPTION...]",
+    .usage = "[JOB] [OPTION...]",
     .summary = "Show a job's output, from all its attempts",
     .examples = "gpurig logs -f rbm\ngpurig logs rbm | gpurig explain",
-    .min_args = 1,
+
     .max_args = 1,
     .options =
         (const struct option_row[]){

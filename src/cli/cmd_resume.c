@@ -1,21 +1,60 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "cli/follow.h"
 #include "cli/new_limits.h"
 #include "cli/term.h"
+#include "cli/upload.h"
 #include "job/cost.h"
 #include "watch/reconcile.h"
 #include "watch/watch.h"
 
-static struct error *write_resume(struct record *record, void *call)
+struct resumption {
+    const struct call *call;
+    struct record resent; /* with --resend, its inputs are the new ones */
+};
+
+static void resumption_release(struct resumption *resumption)
+{
+    record_release(&resumption->resent);
+}
+
+/* These count from the next attempt. */
+static struct error *apply_changes(const struct resumption *resumption, struct record *record)
+{
+    const char *quiet = call_value(resumption->call, "keep-quiet");
+    if (quiet)
+        TRY(error_wrap(parse_duration(quiet, SECOND_MS, &record->spec.keep_quiet_ms),
+                       "--keep-quiet"));
+    VEC_EACH (input, &record->inputs)
+        VEC_EACH (resent, &resumption->resent.inputs)
+            if (resent->kind == input->kind && streq(resent->dest, input->dest))
+                input->tree = resent->tree;
+    return limits_apply(resumption->call, record);
+}
+
+static struct error *resend(const struct session *session, struct resumption *resumption)
+{
+    const struct record *record = &session->job.record;
+    if (!job_state_is_final(record->state))
+        return error_hint(
+            error_new(ERR_USAGE, "job %s is under way, with the folder that it has", record->id),
+            "stop it first");
+    AUTO(upload_release) struct upload upload = {session->target->ops->callers_environment};
+    TRY(upload_survey(&record->spec, session->out_dir, true, &upload));
+    resumption->resent.id = xstrdup(record->id);
+    return upload_send(&upload, session->target->store, false, &resumption->resent);
+}
+
+static struct error *write_resume(struct record *record, void *resumption)
 {
     if (record->state == JOB_SUCCEEDED || record->state == JOB_CANCELLED)
         return error_hint(
             error_new(ERR_FAILED, "job %s has %s, and cannot go on", record->id,
                       record->state == JOB_SUCCEEDED ? "succeeded" : "been cancelled"),
             "'gpurig pull %s' fetches its files; 'gpurig run' starts a new job", record->id);
-    TRY(limits_apply(call, record));
+    TRY(apply_changes(resumption, record));
     if (!job_state_is_final(record->state))
         return NULL;
     if (record_deadline_ms(record) && record_deadline_ms(record) <= clock_wall_ms())
@@ -76,7 +115,12 @@ static struct error *revive(struct call *call, struct session *session)
         if (job->record.state == JOB_STOPPED || job->record.state == JOB_FAILED)
             TRY(provide_again(call, session));
     }
-    struct error *err = job_change(job, write_resume, call);
+    AUTO(resumption_release) struct resumption resumption = {call};
+    if (job->record.state == JOB_FAILED && job->record.inputs.len && !call_flag(call, "resend"))
+        term_say("folder", "as it was sent; --resend would send it as it is now");
+    struct error *err = call_flag(call, "resend") ? resend(session, &resumption) : NULL;
+    if (!err)
+        err = job_change(job, write_resume, &resumption);
     if (err)
         return error_first(err, target->ops->release(target, &job->record, RELEASE_SECRETS));
     return watch_step(target, job);
@@ -107,12 +151,16 @@ const struct verb verb_resume = {
     .examples = "gpurig resume rbm\ngpurig resume rbm --deadline +2h --detach",
     .min_args = 1,
     .max_args = 1,
-    .options = (const struct option_row[]){OPTION_NEW_DEADLINE,
-                                           OPTION_NEW_BUDGET,
-                                           OPTION_SECRET,
-                                           OPTION_OUT,
-                                           OPTION_DETACH,
-                                           OPTION_JSON,
-                                           {0}},
+    .options =
+        (const struct option_row[]){
+            {"resend", 0, NULL, "send the folder again, with your changes"},
+            {"keep-quiet", 0, "TIME", "the time without writes after which files are saved"},
+            OPTION_NEW_DEADLINE,
+            OPTION_NEW_BUDGET,
+            OPTION_SECRET,
+            OPTION_OUT,
+            OPTION_DETACH,
+            OPTION_JSON,
+            {0}},
     .run = cmd_resume,
 };

@@ -10,12 +10,18 @@ static struct error *check_nothing_is_lost(const struct record *record)
             "'gpurig cancel %s' ends it; --force does both", record->id);
     const struct snapshot *newest = record_newest_files(record);
     bool unpulled = newest && newest->files && record->pulled != newest->serial;
-    if (!unpulled && record->attempt.outcome != OUTCOME_UNSAVED)
+    if (!unpulled && !record_has_unsaved_folder(record))
         return NULL;
     if (term_can_ask() &&
         term_ask("  The files of %s have not been pulled. Remove them too? [y/N] ", record->id) ==
             'y')
         return NULL;
+    if (!unpulled)
+        return error_hint(
+            error_new(ERR_FAILED, "job %s has left files in its working folder that were not saved",
+                      record->id),
+            "'gpurig pull %s' saves what it can, and 'gpurig ssh %s' goes there; --force removes them",
+            record->id, record->id);
     return error_hint(error_new(ERR_FAILED, "the files of job %s have not been pulled", record->id),
                       "'gpurig pull %s' fetches them; --force removes them", record->id);
 }

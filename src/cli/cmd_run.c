@@ -107,7 +107,7 @@ static struct error *agree_and_send(const struct call *call, struct session *ses
     struct record *record = &session->job.record;
     const char *out = call_value(call, "out");
     TRY(plan_reach(call, session->target));
-    AUTO(upload_release) struct upload upload = {0};
+    AUTO(upload_release) struct upload upload = {session->target->ops->callers_environment};
     TRY(upload_survey(&record->spec, out, true, &upload));
     TRY(plan_agree(call, session->target, &upload, record));
 
@@ -150,7 +150,7 @@ static struct error *cmd_run(struct call *call)
     TRY(session_target(where, call_value(call, "profile"), &session.target));
     TRY(session.target->ops->check(session.target, &record->spec));
     if (call_flag(call, "dry-run")) {
-        AUTO(upload_release) struct upload upload = {0};
+        AUTO(upload_release) struct upload upload = {session.target->ops->callers_environment};
         TRY(upload_survey(&record->spec, out, false, &upload));
         return plan_print(call, session.target, &upload, record);
     }
@@ -158,6 +158,8 @@ static struct error *cmd_run(struct call *call)
     call->status = EXIT_COULD_NOT_RUN;
     TRY(agree_and_send(call, &session));
     TRY(submit(&session, &secrets));
+    if (call_flag(call, "detach"))
+        TRY(session_remember(&session));
     return follow_to_the_end(&session, 1, call);
 }
 

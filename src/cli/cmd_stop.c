@@ -10,15 +10,14 @@ static struct error *end_job(const struct call *call, const char *word, enum wis
     const struct record *record = &session.job.record;
     enum job_state before = record->state;
     if (!job_state_is_final(before))
-        term_progress("  waiting for %s to save and end", record->id);
+        term_say("waiting", "for %s to save and end", record->id);
     TRY(follow_wish(&session, wish, NULL));
 
     const char *state = job_state_name(record->state);
     if (record->state == before)
         term_say("job", "%s had already ended: %s", record->id, state);
     else if (record->state == JOB_STOPPED)
-        term_say(state, "%s; 'gpurig resume %s' goes on from its saved files", record->id,
-                 record->id);
+        say_how_to_resume(record);
     else
         term_say(state, "%s; 'gpurig pull %s' fetches its files", record->id, record->id);
     if (call_flag(call, "json"))

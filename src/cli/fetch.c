@@ -64,6 +64,12 @@ static struct error *fetch_snapshot(const struct job *job, const struct snapshot
 
 static struct snapshot choose(const struct record *record, const struct fetch *fetch)
 {
+    struct snapshot all[MOST_SNAPSHOTS];
+    for (size_t i = fetch->serial ? record_list_snapshots(record, all) : 0; i-- > 0;)
+        if (all[i].serial == fetch->serial)
+            return all[i];
+    if (fetch->serial)
+        return (struct snapshot){0};
     const struct snapshot *chosen =
         fetch->saved ? record_snapshot_before(record, 0) : record_newest_files(record);
     return chosen ? *chosen : (struct snapshot){0};
@@ -130,6 +136,10 @@ struct error *fetch_files(struct session *session, const struct fetch *fetch, st
     struct job *job = &session->job;
     if (fetch->salvage)
         TRY(salvage_first(session));
+    if (fetch->serial && !choose(&job->record, fetch).serial)
+        return error_hint(
+            error_new(ERR_NOT_FOUND, "job %s has no snapshot %d", job->record.id, fetch->serial),
+            "'gpurig pull %s --list' shows those that it has", job->record.id);
     AUTO(freep) char *dir = destination(session, fetch);
     struct snapshot snapshot = {0};
     struct delivered count = {0};

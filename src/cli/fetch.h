@@ -7,6 +7,7 @@ struct fetch {
     const char *out_dir;     /* NULL: where `run` meant them to go, else gpurig-out/JOB */
     const struct strv *only; /* gitignore patterns; NULL or empty: all */
     bool saved;              /* the last snapshot, even if there are newer leftovers */
+    int serial;              /* this snapshot, unless it is 0 */
     bool salvage;            /* first save what an attempt left unsaved, if there is any */
 };
 

@@ -93,13 +93,13 @@ struct error *follow_wish(struct session *session, enum wish wish, struct tail *
 
 static void say_how_to_return(const struct record *record)
 {
-    term_say("job",
-             "%s goes on: 'gpurig logs -f %s' follows it, 'gpurig pull %s' fetches its files",
-             record->id, record->id, record->id);
+    term_say("next",
+             "the job goes on: 'gpurig logs -f %s' follows it\n'gpurig pull %s' fetches its files",
+             record->id, record->id);
     if (record->hire.terms)
         term_say(
             "note",
-            "its machine ends by itself; to go on after a preemption, it needs that or 'gpurig watch'");
+            "its machine ends by itself; to go on after a preemption, it needs `logs -f` or 'gpurig watch'");
 }
 
 /* Returns ERR_INTERRUPTED if the job is to be left running. */
@@ -136,14 +136,31 @@ static void add_cost(struct buf *line, const struct record *record)
     buf_adds(line, record->hire.rentals.len ? " · machine gone" : " · nothing was rented");
 }
 
+void say_how_to_resume(const struct record *record)
+{
+    static const char *const options[] = {[LIMIT_NONE] = "",
+                                          [LIMIT_DEADLINE] = " --deadline +1h",
+                                          [LIMIT_BUDGET] = " --budget USD",
+                                          [LIMIT_IDLE] = ""};
+    AUTO(buf_release) struct buf text = {0};
+    AUTO(freep) char *remark = record_remark(record);
+    const struct snapshot *saved = record_snapshot_before(record, 0);
+    buf_addf(&text, "%s%s%s", remark ? "it " : "", remark ? remark : "", remark ? "; " : "");
+    buf_addf(&text, "'gpurig resume %s%s' ", record->id, options[record->limit]);
+    if (saved)
+        buf_addf(&text, "goes on from files saved %s before",
+                 show_duration(record->attempt.ended_ms - saved->time_ms).text);
+    else
+        buf_adds(&text, "starts over, as nothing was saved");
+    if (record->leftovers.serial)
+        buf_addf(
+            &text,
+            "\nwhat it wrote last had not come to rest: that can be pulled, but is not resumed from");
+    term_say("next", "%s", buf_str(&text));
+}
+
 static void say_ending(const struct record *record, const struct fetched *fetched)
 {
-    static const char *const ways_on[] = {
-        [LIMIT_NONE] = "' goes on from its saved files",
-        [LIMIT_DEADLINE] = " --deadline +1h' gives it more time",
-        [LIMIT_BUDGET] = " --budget USD' goes on with a larger one",
-        [LIMIT_IDLE] = "' goes on from its saved files",
-    };
     bool done = record->state == JOB_SUCCEEDED;
     int64_t took_ms = LARGER(record->attempt.ended_ms, record->created_ms) - record->created_ms;
     AUTO(buf_release) struct buf line = {0};
@@ -152,12 +169,11 @@ static void say_ending(const struct record *record, const struct fetched *fetche
         buf_addf(&line, " · %d attempts", record->attempt.number);
     if (record->hire.terms)
         add_cost(&line, record);
-    AUTO(freep) char *files = fetched_describe(fetched), *remark = record_remark(record);
+    AUTO(freep) char *files = fetched_describe(fetched);
     term_say(done ? "done" : job_state_name(record->state), "%s · %s", buf_str(&line), files);
 
     if (record->state == JOB_STOPPED)
-        term_say("next", "%s%s%s'gpurig resume %s%s", remark ? "it " : "", remark ? remark : "",
-                 remark ? "; " : "", record->id, ways_on[record->limit]);
+        say_how_to_resume(record);
     if (record->state != JOB_FAILED || !record->reason)
         return;
     AUTO(error_freep) struct error *err = error_new(ERR_FAILED, "%s", record->reason);
@@ -199,6 +215,8 @@ struct error *follow_to_the_end(struct session *session, int first_attempt, stru
         call->status = 128 + (tail.reader_gone ? SIGPIPE : SIGINT);
         return error_ignore(err, ERR_INTERRUPTED);
     }
+    if (err)
+        say_how_to_return(record);
     TRY(err);
     interrupt_release();
 

@@ -125,7 +125,11 @@ struct error *session_find(struct session *session, const char *word, char **id,
 {
     TRY(index_open(&session->index));
     AUTO(matches_release) struct matches matches = {.word = word};
-    TRY(index_find(session->index, word, add_match, &matches));
+    TRY(word ? index_find(session->index, word, add_match, &matches)
+             : index_recent(session->index, 1, add_match, &matches));
+    if (!matches.id && !word)
+        return error_hint(error_new(ERR_NOT_FOUND, "there is no job yet"),
+                          "'gpurig run' starts one");
     if (!matches.id)
         return no_such_job(session->index, word);
     if (matches.ids.len > 1) {

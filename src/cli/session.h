@@ -19,7 +19,8 @@ MUST_USE struct error *session_reach(const char *name, struct target **out);
 /* The same for a verb that can examine this machine by itself: then *out stays NULL. */
 MUST_USE struct error *session_reach_other(const char *name, struct target **out);
 
-/* Opens the index, and finds a job by its id, its name, or the beginning of its id. */
+/* Opens the index, and finds a job by its id, its name, or the beginning of its id; for NULL, the
+ * latest. */
 MUST_USE struct error *session_find(struct session *session, const char *word, char **id,
                                     char **target);
 

@@ -14,10 +14,11 @@
 /* More than this is a surprise in a folder of code. Inputs named as data are meant to be large. */
 #define SURPRISING_BYTES UINT64_C(500000000)
 
-static void warn_of_links(const struct parcel *parcel)
+static void warn_of_links(const struct parcel *parcel, bool stays_here)
 {
     VEC_EACH (entry, &parcel->tree) {
-        if (entry->type == ENTRY_LINK && entry->link[0] != '/' && link_leaves_tree(entry)) {
+        if (entry->type == ENTRY_LINK && !(stays_here && entry->link[0] == '/') &&
+            link_leaves_tree(entry)) {
             term_warn(
                 "the link '%s' points out of its folder, to '%s', and will be broken in the job's copy\n"
                 "to send what it points to, name it under `data`",
@@ -31,8 +32,11 @@ static struct error *add_item(struct upload *upload, enum input_kind kind, const
                               const char *source, const struct survey *survey)
 {
     struct parcel parcel = {0};
-    TRY(parcel_survey(source, survey, &parcel));
-    warn_of_links(&parcel);
+    struct error *err = parcel_survey(source, survey, &parcel);
+    if (error_is(err, ERR_DENIED) && survey->use_ignore_files)
+        return error_hint(err, "if the job does not need it, name it in .gitignore or .skyignore");
+    TRY(err);
+    warn_of_links(&parcel, upload->stays_here);
     VEC_PUSH(upload, (struct upload_item){{kind, xstrdup(dest), parcel.is_file}, parcel});
     return NULL;
 }
@@ -58,7 +62,8 @@ static struct error *add_mounts(struct upload *upload, enum input_kind kind,
             continue;
         if (spec_is_url(mount->source))
             TRY(fetch_url(mount->source, &fetched));
-        struct survey survey = {.use_ignore_files = kind == INPUT_MOUNT};
+        struct survey survey = {.use_ignore_files = kind == INPUT_MOUNT,
+                                .follow_links = kind == INPUT_DATA};
         TRY(add_item(upload, kind, mount->dest, fetched ? fetched : mount->source, &survey));
     }
     return NULL;
@@ -66,14 +71,15 @@ static struct error *add_mounts(struct upload *upload, enum input_kind kind,
 
 static void name_left_out(const struct parcel *parcel)
 {
-    AUTO(strv_release) struct strv large = {0};
-    VEC_EACH (dir, &parcel->left_out)
-        if (parcel_has_large_folder(parcel, *dir))
-            strv_addf(&large, "%s/", *dir);
-    AUTO(freep) char *list = strv_join(&large, ", ");
-    if (large.len)
-        term_say("ignored", "%s (large; if the job needs such a folder, name it under `data`)",
-                 list);
+    AUTO(strv_release) struct strv named = {0};
+    VEC_EACH (dir, &parcel->left_out) {
+        bool large = parcel_has_large_folder(parcel, *dir);
+        if (large || (!strchr(*dir, '/') && **dir != '.'))
+            strv_addf(&named, "%s/%s", *dir, large ? " (large)" : "");
+    }
+    AUTO(freep) char *list = strv_join(&named, ", ");
+    if (named.len)
+        term_say("ignored", "%s; if the job needs such a folder, name it under `data`", list);
 }
 
 struct error *upload_survey(const struct spec *spec, const char *out_dir, bool fetch,
@@ -85,9 +91,9 @@ struct error *upload_survey(const struct spec *spec, const char *out_dir, bool f
         strv_add_owned(&except, dirs_data("."));
         strv_add_owned(&except, dirs_cache("."));
         if (out_dir)
-            strv_add(&except, out_dir);
+            strv_add_owned(&except, path_absolute(out_dir));
         VEC_EACH (mount, &spec->data)
-            strv_add(&except, mount->source);
+            strv_add_all(&except, WORDS(mount->source, mount->dest));
         TRY(add_item(upload, INPUT_WORKDIR, "", spec->workdir, &(struct survey){true, &except}));
         name_left_out(&upload->items[0].parcel);
     }

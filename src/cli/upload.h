@@ -10,6 +10,7 @@ struct upload_item {
 };
 
 struct upload {
+    bool stays_here; /* the job runs on this computer */
     VEC(struct upload_item);
 };
 

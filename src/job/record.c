@@ -89,10 +89,39 @@ const struct snapshot *record_newest_files(const struct record *record)
     return record->leftovers.serial ? &record->leftovers : record_snapshot_before(record, 0);
 }
 
+static int compare_newest_first(const void *a, const void *b)
+{
+    return ((const struct snapshot *)b)->serial - ((const struct snapshot *)a)->serial;
+}
+
+size_t record_list_snapshots(const struct record *record, struct snapshot out[MOST_SNAPSHOTS])
+{
+    struct snapshot all[MOST_SNAPSHOTS] = {
+        [SNAPSHOTS_KEPT] = record->leftovers, record->older_leftovers, record->passed_over};
+    memcpy(all, record->snapshots, sizeof record->snapshots);
+    const struct snapshot *kept = record_snapshot_before(record, record->passed_over.serial + 1);
+    if (kept && kept->serial == record->passed_over.serial)
+        all[MOST_SNAPSHOTS - 1].serial = 0;
+
+    size_t count = 0;
+    for (size_t i = 0; i < MOST_SNAPSHOTS; i++)
+        if (all[i].serial > 0)
+            out[count++] = all[i];
+    qsort(out, count, sizeof *out, compare_newest_first);
+    return count;
+}
+
+static void retire_leftovers(struct record *record)
+{
+    if (record->leftovers.serial && record->pulled != record->leftovers.serial)
+        record->older_leftovers = record->leftovers;
+    record->leftovers = (struct snapshot){0};
+    record->pulled = 0;
+}
+
 int record_add_snapshot(struct record *record, struct snapshot snapshot, int replaces)
 {
-    record->pulled = 0;
-    record->leftovers = (struct snapshot){0};
+    retire_leftovers(record);
     for (size_t i = 0; replaces && i < SNAPSHOTS_KEPT; i++) {
         if (record->snapshots[i].serial == replaces) {
             /* Its checkpoints are no newer than they were. */
@@ -111,6 +140,7 @@ int record_add_snapshot(struct record *record, struct snapshot snapshot, int rep
 
 void record_add_leftovers(struct record *record, struct snapshot leftovers)
 {
+    retire_leftovers(record);
     leftovers.serial = ++record->last_serial;
     record->leftovers = leftovers;
 }

@@ -5,7 +5,12 @@
 #include "job/hire.h"
 #include "job/spec.h"
 
-enum { RECORD_FORMAT = 1, SNAPSHOTS_KEPT = 3, NO_EXIT_CODE = -1 };
+enum {
+    RECORD_FORMAT = 1,
+    SNAPSHOTS_KEPT = 3,
+    MOST_SNAPSHOTS = SNAPSHOTS_KEPT + 3,
+    NO_EXIT_CODE = -1
+};
 
 enum job_state {
     JOB_PENDING,
@@ -42,6 +47,7 @@ struct attempt {
     int agent_pid;      /* set when an agent claims the attempt, which only one can */
     int restored;       /* the serial of the snapshot that it began from, or 0 */
     bool progressed;    /* it saved more than logs */
+    bool explained;     /* its log names a cause of its failure, which is then no checkpoint */
     bool preempted;     /* the cloud took its machine, or gave notice */
     bool folder_saved;  /* its working folder holds nothing that the store lacks */
     int64_t running_ms; /* when `run` began, or 0 */
@@ -93,6 +99,8 @@ struct record {
 
     struct snapshot snapshots[SNAPSHOTS_KEPT]; /* newest first */
     struct snapshot leftovers; /* newer still, but perhaps torn: to pull, never to resume from */
+    struct snapshot older_leftovers; /* the last that were replaced before anyone pulled them */
+    struct snapshot passed_over;     /* the last from which the job fell back */
     int last_serial;
     int resume_before; /* if not 0, resume only from a snapshot with a lower serial */
     char *blocker;     /* what keeps new files from being saved, or NULL */
@@ -124,6 +132,9 @@ int64_t record_deadline_ms(const struct record *record);
 
 /* The newest snapshot with a serial below `before` (0: any), or NULL. */
 const struct snapshot *record_snapshot_before(const struct record *record, int before);
+
+/* Lists every snapshot that can be pulled, newest first, and returns how many there are. */
+size_t record_list_snapshots(const struct record *record, struct snapshot out[MOST_SNAPSHOTS]);
 
 /* The newest files there are, leftovers included; or NULL. */
 const struct snapshot *record_newest_files(const struct record *record);

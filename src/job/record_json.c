@@ -61,6 +61,7 @@ static json_t *attempt_to_json(const struct attempt *attempt)
     json_set_int(json, "agent_pid", attempt->agent_pid);
     json_set_int(json, "restored", attempt->restored);
     json_set_bool(json, "progressed", attempt->progressed);
+    json_set_bool(json, "explained", attempt->explained);
     json_set_bool(json, "preempted", attempt->preempted);
     json_set_bool(json, "folder_saved", attempt->folder_saved);
     json_set_int(json, "running_ms", attempt->running_ms);
@@ -112,6 +113,8 @@ json_t *record_to_json(const struct record *record)
         json_array_append_new(snapshots, snapshot_to_json(&record->snapshots[i]));
     json_object_set_new(json, "snapshots", snapshots);
     json_object_set_new(json, "leftovers", snapshot_to_json(&record->leftovers));
+    json_object_set_new(json, "older_leftovers", snapshot_to_json(&record->older_leftovers));
+    json_object_set_new(json, "passed_over", snapshot_to_json(&record->passed_over));
     json_set_int(json, "last_serial", record->last_serial);
     json_set_int(json, "resume_before", record->resume_before);
     json_set_text(json, "blocker", record->blocker);
@@ -151,6 +154,7 @@ static struct attempt get_attempt(struct fields *fields, const json_t *json)
         .agent_pid = field_small(fields, json, "agent_pid"),
         .restored = field_small(fields, json, "restored"),
         .progressed = json_get_bool(json, "progressed"),
+        .explained = json_get_bool(json, "explained"),
         .preempted = json_get_bool(json, "preempted"),
         .folder_saved = json_get_bool(json, "folder_saved"),
         .running_ms = field_large(fields, json, "running_ms"),
@@ -193,6 +197,8 @@ static struct record get_record(struct fields *fields, const json_t *json)
         .restarts = field_small(fields, json, "restarts"),
         .fruitless = field_small(fields, json, "fruitless"),
         .leftovers = get_snapshot(fields, json_object_get(json, "leftovers")),
+        .older_leftovers = get_snapshot(fields, json_object_get(json, "older_leftovers")),
+        .passed_over = get_snapshot(fields, json_object_get(json, "passed_over")),
         .last_serial = field_small(fields, json, "last_serial"),
         .resume_before = field_small(fields, json, "resume_before"),
         .blocker = xstrdup(json_get_text(json, "blocker")),

@@ -69,8 +69,9 @@ static void surveyor_start(struct surveyor *surveyor)
 {
     const struct survey *survey = surveyor->survey;
     for (size_t i = 0; survey->except && i < survey->except->len; i++) {
-        AUTO(freep) char *real = realpath(survey->except->items[i], NULL);
-        const char *inside = real ? path_inside(real, surveyor->parcel->source) : NULL;
+        const char *path = survey->except->items[i];
+        AUTO(freep) char *real = path[0] == '/' ? realpath(path, NULL) : NULL;
+        const char *inside = real ? path_inside(real, surveyor->parcel->source) : path;
         if (inside)
             strv_add(&surveyor->except, inside);
     }
@@ -95,7 +96,8 @@ struct error *parcel_survey(const char *source, const struct survey *survey, str
 
     AUTO(surveyor_release) struct surveyor surveyor = {.survey = survey, .parcel = &parcel};
     surveyor_start(&surveyor);
-    struct scan scan = {.pick = pick_to_send, .context = &surveyor};
+    struct scan scan = {
+        .pick = pick_to_send, .context = &surveyor, .follow_links = survey->follow_links};
     TRY(scan_tree(&scan, parcel.source, parcel.is_file ? path_name(parcel.source) : "",
                   &parcel.tree));
     if (parcel.is_file && !parcel.tree.len)

@@ -14,7 +14,8 @@ struct parcel {
 
 struct survey {
     bool use_ignore_files;     /* .skyignore, else .gitignore; and leave out clutter */
-    const struct strv *except; /* absolute paths to leave out, or NULL */
+    const struct strv *except; /* paths to leave out, absolute or within the source; or NULL */
+    bool follow_links;
 };
 
 /* Lists what would be sent. It reads no file but the ignore files. */

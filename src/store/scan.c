@@ -24,7 +24,10 @@ bool scanned_is_clutter(const struct scanned *item)
         ".DS_Store",     ".cache",      ".git", ".hg",   ".ipynb_checkpoints", ".mypy_cache",
         ".pytest_cache", ".ruff_cache", ".tox", ".venv", "__pycache__",        "gpurig-out",
     };
-    if (word_index(item->name, names, ARRAY_LEN(names)) >= 0)
+    static const char *const keys[] = {".aws", ".azure", ".gnupg", ".kube", ".netrc", ".ssh"};
+    if (word_index(item->name, names, ARRAY_LEN(names)) >= 0 ||
+        word_index(item->name, keys, ARRAY_LEN(keys)) >= 0 ||
+        ends_with(item->path, ".config/gcloud"))
         return true;
     if (!S_ISDIR(item->st->st_mode))
         return false;
@@ -84,8 +87,26 @@ static void closedirp(DIR **dir)
         closedir(*dir);
 }
 
+/* The folders that the walk is in. */
+struct ancestor {
+    const struct stat *st;
+    const struct ancestor *above;
+};
+
+static void follow_link(int dir, const char *name, const struct ancestor *ancestors,
+                        struct stat *st)
+{
+    struct stat target;
+    if (fstatat(dir, name, &target, 0) < 0)
+        return;
+    for (; ancestors; ancestors = ancestors->above)
+        if (ancestors->st->st_ino == target.st_ino && ancestors->st->st_dev == target.st_dev)
+            return;
+    *st = target;
+}
+
 /* Takes `fd` over. */
-static struct error *walk_dir(struct walk *walk, int fd, bool taken)
+static struct error *walk_dir(struct walk *walk, int fd, bool taken, const struct ancestor *self)
 {
     AUTO(closedirp) DIR *dir = fd < 0 ? NULL : fdopendir(fd);
     if (!dir) {
@@ -107,12 +128,16 @@ static struct error *walk_dir(struct walk *walk, int fd, bool taken)
             TRY(unreadable(walk));
             continue;
         }
+        bool is_link = S_ISLNK(st.st_mode);
+        if (is_link && walk->scan->follow_links)
+            follow_link(fd, name, self, &st);
         enum pick pick = consider(walk, &(struct scanned){walk->path.data, name, fd, &st, taken});
         if (pick == PICK_STOP)
             return error_new(ERR_INTERRUPTED, "the scan was stopped");
         if (pick != PICK_SKIP && S_ISDIR(st.st_mode)) {
-            int inner = openat(fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-            TRY(walk_dir(walk, inner, pick == PICK_TAKE));
+            int inner =
+                openat(fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC | (is_link ? 0 : O_NOFOLLOW));
+            TRY(walk_dir(walk, inner, pick == PICK_TAKE, &(struct ancestor){&st, self}));
         }
     }
     return NULL;
@@ -131,7 +156,8 @@ struct error *scan_tree(const struct scan *scan, const char *root, const char *p
         return NULL;
     }
     buf_adds(&walk.path, prefix);
-    struct error *err = walk_dir(&walk, open(root, O_RDONLY | O_DIRECTORY | O_CLOEXEC), false);
+    struct error *err = walk_dir(&walk, open(root, O_RDONLY | O_DIRECTORY | O_CLOEXEC), false,
+                                 &(struct ancestor){&st});
     buf_release(&walk.path);
     return err;
 }

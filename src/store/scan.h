@@ -23,6 +23,7 @@ enum pick {
 struct scan {
     enum pick (*pick)(void *context, const struct scanned *item); /* NULL takes everything */
     void *context;
+    bool follow_links; /* but for those that are broken, or lead to a folder above them */
 };
 
 /*
@@ -33,7 +34,7 @@ struct scan {
 MUST_USE struct error *scan_tree(const struct scan *scan, const char *root, const char *prefix,
                                  struct manifest *out);
 
-/* Caches, environments, version control and earlier results: neither sent nor kept by default. */
+/* Caches, environments, version control, keys, earlier results: by default not sent, nor kept. */
 bool scanned_is_clutter(const struct scanned *item);
 
 /* Whether a file or tree holds more names or bytes than these. It looks no further than that. */

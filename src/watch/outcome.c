@@ -16,7 +16,7 @@ bool failed_at_once(const struct attempt *attempt)
     bool killed = signal_number == SIGKILL || signal_number == SIGTERM || signal_number == SIGINT ||
                   signal_number == SIGHUP;
     return attempt->outcome == OUTCOME_FAILED && attempt->restored && !killed &&
-           attempt->ended_ms - attempt->running_ms < AT_ONCE_MS;
+           !attempt->explained && attempt->ended_ms - attempt->running_ms < AT_ONCE_MS;
 }
 
 static bool fall_back(struct record *record)
@@ -25,6 +25,10 @@ static bool fall_back(struct record *record)
     bool suspect = attempt->outcome == OUTCOME_BAD_SNAPSHOT || failed_at_once(attempt);
     if (!suspect || !record_snapshot_before(record, attempt->restored))
         return false;
+    /* The failure may have had another cause, so what is passed over must not be lost. */
+    const struct snapshot *suspected = record_snapshot_before(record, attempt->restored + 1);
+    if (!record->resume_before && suspected)
+        record->passed_over = *suspected;
     record->resume_before = attempt->restored;
     return true;
 }

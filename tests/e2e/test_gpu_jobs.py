@@ -79,5 +79,5 @@ def test_gpus_are_sampled_and_idle_ones_warned_of(gpurig):
 def test_a_failed_jobs_summary_says_what_the_log_means(gpurig):
     message = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
     done = gpurig("run", "--", "sh", "-c", f"echo '{message}'; exit 1", check=1)
-    assert "exited with status 1: gpu-out-of-memory" in done.stderr
+    assert "exited with status 1 (gpu-out-of-memory)" in done.stderr
     assert "batch" in done.stderr

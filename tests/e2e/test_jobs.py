@@ -47,6 +47,61 @@ def test_stop_lets_the_script_save_and_resume_goes_on(gpurig):
     assert "cannot go on" in gpurig("resume", job.id, check=1).stderr
 
 
+WITH_WORKERS = """
+import concurrent.futures, os, signal, sys, time
+told = []
+with concurrent.futures.ProcessPoolExecutor(1) as pool:
+    pool.submit(int).result()
+    signal.signal(signal.SIGTERM, lambda *_: told.append(1))
+    print("from", open("step").read() if os.path.exists("step") else 0)
+    while not told and not os.path.exists("step"):
+        pool.submit(time.sleep, 0.05).result()
+    print("saving", pool.submit(int, "7").result())
+    open("step", "w").write("7")
+"""
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        "bash train.sh",
+        "python train.py 2>&1 | tee train.log",
+        "exec python train.py",
+        "python train.py & wait",
+    ],
+)
+def test_a_program_saves_on_stop_whatever_wraps_it(gpurig, run):
+    (gpurig.cwd / "train.py").write_text(WITH_WORKERS)
+    (gpurig.cwd / "train.sh").write_text("python train.py\necho finished\n")
+    write_job(gpurig.cwd, run, keep_quiet="1h")
+    job = Job(gpurig)
+    job.wait_for_log("from 0")
+    assert "goes on from files saved" in gpurig("stop", job.id).stderr
+    assert "finished" not in job.log()
+    assert gpurig("resume", job.id).stdout.startswith("from 7\n")
+
+
+def test_a_helper_that_ends_well_does_not_vouch_for_the_trainer(gpurig):
+    (gpurig.cwd / "helper.py").write_text(SAVES_ON_TERM)
+    trainer = "import time; open('model', 'w'); print('training'); time.sleep(600)"
+    write_job(gpurig.cwd, f'python helper.py & python -c "{trainer}"', keep_quiet="1h")
+    job = Job(gpurig)
+    job.wait_for_log("at 0")
+    job.wait_for_log("training")
+    assert "starts over" in gpurig("stop", job.id).stderr
+
+
+def test_resend_goes_on_with_mended_code(gpurig):
+    script = "echo 5 >ckpt; until [ -e ~/go ]; do sleep 0.05; done; sh step.sh"
+    job = Job(gpurig, "--keep-quiet", "0.1s", "--", "sh", "-c", script)
+    job.wait_for_snapshot()
+    (gpurig.home / "go").touch()
+    job.wait_for("failed")
+    (gpurig.cwd / "step.sh").write_text("echo $GPURIG_RESUMED $(cat ckpt)")
+    assert gpurig("resume", job.id, "--resend").stdout == "1 5\n"
+    assert gpurig("logs").stdout.endswith("1 5\n")
+
+
 def test_signals_to_the_agent_reach_the_job(gpurig):
     job = saving_job(gpurig)
     guard, _ = job.agent()
@@ -84,7 +139,7 @@ ESCAPERS = "(setsid sh -c 'trap \"\" TERM; sleep 600' &); nohup sleep 600 >/dev/
 
 
 def test_no_descendant_outlives_a_finished_job(gpurig):
-    gpurig("run", "--", "sh", "-c", ESCAPERS)
+    assert "programs still running" in gpurig("run", "--", "sh", "-c", ESCAPERS).stderr
     wait_until(lambda: not gpurig.pids())
 
 

@@ -3,10 +3,12 @@
 import json
 import os
 import subprocess
+import time
 
 import pytest
 
 from support.jobs import Job, files_in, write_job
+from support.runner import wait_until
 
 ODD = ["two words", "it's", '"quoted"', "line\nbreak", "$(touch pwned)", "-dash", "日本語", "*"]
 
@@ -123,7 +125,7 @@ def test_secrets_reach_the_job_and_nothing_else(gpurig):
 
 def test_ignore_files_and_clutter_decide_what_is_sent(gpurig):
     names = ["a.py", "a.tmp", "keep.tmp", "sub/b.dat", "b.dat", "__pycache__/x", "env/pyvenv.cfg"]
-    for name in [*names, ".git/HEAD", "gpurig-out/old/x", "big/blob"]:
+    for name in [*names, ".git/HEAD", ".aws/credentials", "gpurig-out/old/x", "big/blob"]:
         (gpurig.cwd / name).parent.mkdir(parents=True, exist_ok=True)
         (gpurig.cwd / name).touch()
     os.truncate(gpurig.cwd / "big/blob", 20_000_000)
@@ -159,6 +161,25 @@ def test_data_is_shared_and_never_comes_home(gpurig, tmp_path):
         gpurig("rm", row["id"])
     assert not list((gpurig.state / "cache/data").iterdir())
     assert not list((gpurig.state / "store/inputs/objects").iterdir())
+
+
+def test_data_follows_links_and_no_job_spoils_it_for_the_next(gpurig, tmp_path):
+    (tmp_path / "set").mkdir()
+    (tmp_path / "blob").write_text("original\n")
+    (tmp_path / "set/a").symlink_to("../blob")
+    (tmp_path / "set/loop").symlink_to(".")
+    (gpurig.cwd / "d").symlink_to("../set")
+    run = ("run", "--data", "d=d", "--", "sh", "-c")
+    wait_until(lambda: time.time() - (tmp_path / "blob").stat().st_ctime > 0.1)
+    first = gpurig(*run, "cat d/a; rm -f d/a; echo bad >d/a; touch d/cache")
+    assert first.stdout == "original\n" and "warning" not in first.stderr
+    assert gpurig(*run, "cat d/a; ls d/").stdout == "original\na\nloop\n"
+
+
+def test_a_link_into_the_working_folder_comes_home(gpurig):
+    script = 'mkdir a b; echo 5 >a/5.pt; ln -s "$(pwd -P)/a/5.pt" b/best.pt'
+    gpurig("run", "--out", "../out", "--", "sh", "-c", script)
+    assert (gpurig.cwd / "../out/b/best.pt").read_text() == "5\n"
 
 
 def test_file_mounts_are_copies_that_lose_nothing(gpurig, tmp_path):

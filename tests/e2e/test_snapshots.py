@@ -106,6 +106,51 @@ def test_an_attempt_that_fails_at_once_falls_back_to_the_snapshot_before(gpurig)
     assert done.stdout == "bad\nthird\n"
     assert "falls back to older files" in done.stderr
     assert job.saved() == {"model": "third\n"}
+    assert "--snapshot 4" in done.stderr
+    gpurig("pull", job.id, "--snapshot", "4", "--out", "../passed")
+    assert files_in(gpurig.cwd / "../passed") == {"model": "bad\n"}
+
+
+def test_a_failure_with_a_known_cause_is_not_blamed_on_the_snapshot(gpurig):
+    message = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
+    job = idle_job(gpurig, f'[ -z "$GPURIG_RESUMED" ] && {{ {IDLE}; }}; echo "{message}"; exit 1')
+    save(job, "model", "older")
+    save(job, "model", "newer")
+    gpurig("stop", job.id)
+    gpurig("resume", job.id, check=1)
+    assert job.row()["attempt"] == 2
+
+
+def test_resume_keeps_leftovers_that_were_not_pulled(gpurig):
+    job = Job(gpurig, "--", "sh", "-c", "echo $GPURIG_ATTEMPT >file$GPURIG_ATTEMPT; exit 1")
+    job.wait_for("failed")
+    gpurig("resume", job.id, check=1)
+    listed = gpurig.json("pull", job.id, "--list")
+    assert [(each["attempt"], each["whole"]) for each in listed] == [(2, False), (1, False)]
+    gpurig("pull", job.id, "--snapshot", listed[1]["snapshot"], "--out", "../first")
+    assert files_in(gpurig.cwd / "../first") == {"file1": "1\n"}
+
+
+def test_results_that_no_snapshot_takes_are_named_and_left(gpurig):
+    for keep, folder, said in [("ckpt/", "ckpts", "'ckpt' in `keep`"), ("*", "../up", "'../up'")]:
+        done = gpurig("run", "--keep", keep, "--", "sh", "-c", f"mkdir {folder}; touch {folder}/m")
+        job = gpurig.json("ps")[0]["id"]
+        assert said in done.stderr
+        assert "were not saved" in gpurig("rm", job, check=1).stderr
+        assert (gpurig.state / "work" / job / "files" / folder / "m").exists()
+
+
+def test_an_edit_outside_after_a_stop_is_left_alone(gpurig):
+    (gpurig.home / "out").mkdir()
+    job = idle_job(
+        gpurig, f'[ -z "$GPURIG_RESUMED" ] && {{ {IDLE}; }}; cat ~/out/notes', keep=["~/out"]
+    )
+    (gpurig.home / "out/notes").write_text("saved")
+    job.wait_for_snapshot()
+    gpurig("stop", job.id)
+    gpurig("ps")
+    (gpurig.home / "out/notes").write_text("edited")
+    assert gpurig("resume", job.id).stdout == "edited"
 
 
 def test_a_damaged_snapshot_is_passed_over(gpurig):
@@ -137,9 +182,9 @@ def test_a_log_blocks_nothing_and_pushes_no_checkpoint_out(gpurig):
     assert job.record()["last_serial"] == 2
 
 
-def test_a_busy_file_keeps_its_version_and_blocks_only_its_folder(gpurig):
+def test_a_busy_file_keeps_its_version_and_blocks_no_other(gpurig):
     run = """
-        mkdir status ckpt; echo up; until [ -e ~/go ]; do sleep 0.05; done
+        mkdir status; echo up; until [ -e ~/go ]; do sleep 0.05; done
         while [ -e ~/go ]; do echo $RANDOM >status/state.db-wal; sleep 0.01; done; sleep 600
     """
     job = idle_job(gpurig, run, keep_quiet="0.4s")
@@ -148,9 +193,9 @@ def test_a_busy_file_keeps_its_version_and_blocks_only_its_folder(gpurig):
     (gpurig.home / "go").touch()
     wait_until(lambda: "'status/state.db-wal' never rests" in (job.row()["note"] or ""), 60)
     (job.workdir / "status/state.db").write_text("new")
-    save(job, "ckpt/model", "saved")
-    assert job.saved() == {"status/state.db": "old", "ckpt/model": "saved"}
-    assert "!status/state.db-wal" in job.events()
+    save(job, "status/model", "saved")
+    assert job.saved() == {"status/state.db": "old", "status/model": "saved"}
+    assert "write it less often" in job.events()
 
     (gpurig.home / "go").unlink()
     wait_until(lambda: job.saved()["status/state.db"] == "new", interval=0.3)

@@ -162,7 +162,7 @@ def test_a_full_disk_during_the_run_and_at_its_end(gpurig, guest):
     row = job.wait_for("state", "failed")
     assert "could not be saved" in row["note"]
     logs = gpurig("logs", job.id)
-    assert logs.stderr.count("new files are not being saved") == 1
+    assert logs.stderr.count("not everything is being saved") == 1
 
     still_full = gpurig("pull", job.id, check=1)
     assert "space" in still_full.stderr

@@ -5,9 +5,11 @@ foreach name : [
   'gpus',
   'job_file',
   'known',
+  'manifest',
   'offer',
   'python',
   'quiet',
+  'reconcile',
   'root',
   'units',
 ]

@@ -1,0 +1,75 @@
+#include "agent/notice.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+bool is_bystander(const char *name)
+{
+    static const char *const names[] = {"bash", "sh",   "dash",  "zsh",   "time",
+                                        "tee",  "cat",  "tail",  "ts",    "sed",
+                                        "awk",  "grep", "sleep", "watch", "nvidia-smi"};
+    return word_index(name, names, ARRAY_LEN(names)) >= 0 || ends_with(name, ".sh");
+}
+
+static bool has_member(const struct family *family, pid_t pid)
+{
+    VEC_EACH (member, family)
+        if (member->pid == pid)
+            return true;
+    return false;
+}
+
+static void tell_everyone(int signal_number)
+{
+    family_signal(signal_number, 0);
+    family_signal(SIGCONT, 0);
+}
+
+void notice_give(struct notice *notice, int signal_number)
+{
+    AUTO(family_release) struct family family = {0}, covered = {0};
+    family_list(&family);
+    *notice = (struct notice){.saved = true};
+    VEC_EACH (member, &family) { /* parents come before their children */
+        bool below_handler = has_member(&covered, member->parent);
+        bool handles = member->catches_term && !is_bystander(member->name);
+        if (below_handler || handles)
+            VEC_PUSH(&covered, *member);
+        if (handles && !below_handler)
+            VEC_PUSH(&notice->handlers, *member);
+        notice->saved &= below_handler || handles || is_bystander(member->name);
+    }
+    notice->saved &= notice->handlers.len > 0;
+
+    VEC_EACH (handler, &notice->handlers) {
+        if (handler->parent != getpid())
+            kill(handler->parent, SIGSTOP);
+        kill(handler->pid, signal_number);
+    }
+    if (!notice->handlers.len)
+        tell_everyone(signal_number);
+}
+
+bool notice_pending(struct notice *notice)
+{
+    struct family *handlers = &notice->handlers;
+    if (!handlers->len)
+        return false;
+    for (size_t i = handlers->len; i-- > 0;) {
+        int status = 0;
+        if (!family_has_ended(handlers->items[i].pid, &status))
+            continue;
+        notice->saved &= status == 0;
+        handlers->items[i] = handlers->items[--handlers->len];
+    }
+    if (!handlers->len)
+        tell_everyone(SIGTERM);
+    return handlers->len > 0;
+}
+
+void notice_release(struct notice *notice)
+{
+    family_release(&notice->handlers);
+}

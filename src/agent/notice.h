@@ -1,0 +1,24 @@
+/*
+ * Tells a script's processes to end, in an order that lets a program save.
+ *
+ * A program that handles SIGTERM is told alone: its workers and the `tee` after it live on while it
+ * saves, and its parent is paused, so that no next command starts and its status can be read. The
+ * rest are told when it has ended. Where no program handles the signal, all are told at once.
+ */
+#pragma once
+
+#include "agent/family.h"
+
+struct notice {
+    struct family handlers; /* told, and not yet known to have ended */
+    bool saved; /* there were handlers, all ended with status 0, and nothing else wrote */
+};
+
+void notice_give(struct notice *notice, int signal_number);
+
+/* True while handlers are at work. Until it is false, call it often and reap no child. */
+bool notice_pending(struct notice *notice);
+void notice_release(struct notice *notice);
+
+/* Whether a program of this name only wraps or relays others, and writes no checkpoint. */
+bool is_bystander(const char *name);

@@ -1,0 +1,135 @@
+#include "unit.h"
+
+#include <math.h>
+
+#include "job/cost.h"
+#include "watch/reconcile.h"
+
+#define START_MS (1000 * DAY_MS)
+
+static struct decision step(struct record *record, enum seen seen, int64_t after_ms)
+{
+    return reconcile(record, &(struct sighting){seen}, START_MS + after_ms);
+}
+
+static struct record running(void)
+{
+    return (struct record){.created_ms = START_MS,
+                           .state = JOB_RUNNING,
+                           .attempt = {.number = 1, .agent_pid = 7, .running_ms = START_MS}};
+}
+
+/* At $3.60 an hour, a second costs a tenth of a cent. */
+static struct rental *rent(struct record *record, const char *machine)
+{
+    record->hire.terms = json_object();
+    struct rental rental = {
+        .attempt = 1, .machine = xstrdup(machine), .usd = {3.6, 7.2}, .requested_ms = START_MS};
+    return VEC_PUSH(&record->hire.rentals, rental);
+}
+
+static void unreachable_is_never_gone(UNUSED void **state)
+{
+    AUTO(record_release) struct record record = running();
+    struct decision decision = step(&record, SEEN_UNKNOWN, DAY_MS);
+    assert_false(decision.changed || decision.action);
+    assert_int_equal(record.state, JOB_RUNNING);
+}
+
+static void a_lost_attempt_is_followed_by_the_next_but_not_for_ever(UNUSED void **state)
+{
+    AUTO(record_release) struct record record = running();
+    while (step(&record, SEEN_GONE, 0).changed && record.state == JOB_RECOVERING) {
+        assert_false(step(&record, SEEN_RUNNING, 0).changed);
+        assert_int_equal(step(&record, SEEN_GONE, 0).action, ACTION_LAUNCH);
+        record.attempt.agent_pid = 7;
+        record.attempt.progressed = record.attempt.number <= 20;
+    }
+    assert_int_equal(record.state, JOB_FAILED);
+    assert_int_equal(record.attempt.number, 30);
+}
+
+static void an_intent_that_nobody_acted_on_is_launched_again(UNUSED void **state)
+{
+    AUTO(record_release) struct record record = {.created_ms = START_MS};
+    int launches = 0;
+    while (step(&record, SEEN_GONE, 0).action == ACTION_LAUNCH)
+        launches++;
+    assert_int_equal(launches, 5);
+    assert_int_equal(record.attempt.number, 1);
+    assert_int_equal(record.state, JOB_FAILED);
+}
+
+static void finishing_outranks_a_wish_and_a_deadline(UNUSED void **state)
+{
+    AUTO(record_release) struct record record = running();
+    record.spec.limits.deadline_ms = HOUR_MS;
+    assert_int_equal(step(&record, SEEN_RUNNING, HOUR_MS - 1).action, ACTION_NONE);
+    assert_int_equal(step(&record, SEEN_RUNNING, HOUR_MS).action, ACTION_END);
+    record_wish(&record, WISH_CANCEL, START_MS);
+    record_end_attempt(&record, OUTCOME_FINISHED, START_MS + HOUR_MS, NULL, NULL);
+    step(&record, SEEN_RUNNING, HOUR_MS);
+    assert_int_equal(record.state, JOB_SUCCEEDED);
+}
+
+static void an_unanswered_request_is_settled_even_for_a_cancelled_job(UNUSED void **state)
+{
+    AUTO(record_release)
+    struct record record = {.created_ms = START_MS, .state = JOB_STARTING, .attempt = {1}};
+    rent(&record, NULL);
+    record_wish(&record, WISH_CANCEL, START_MS);
+    assert_int_equal(step(&record, SEEN_GONE, SECOND_MS).action, ACTION_LAUNCH);
+
+    static char machine[] = "i-1";
+    assert_true(reconcile(&record, &(struct sighting){SEEN_RUNNING, machine}, START_MS).changed);
+    assert_int_equal(step(&record, SEEN_RUNNING, SECOND_MS).action, ACTION_TERMINATE);
+    assert_false(record_is_settled(&record));
+    step(&record, SEEN_GONE, 2 * SECOND_MS);
+    assert_true(record_is_settled(&record));
+    assert_int_equal(record.state, JOB_CANCELLED);
+}
+
+static void a_budget_stops_the_job_in_time_to_save(UNUSED void **state)
+{
+    AUTO(record_release) struct record record = running();
+    rent(&record, "i-1");
+    record.spec.limits.budget_usd = 3.6;
+    assert_int_equal(step(&record, SEEN_RUNNING, 57 * MINUTE_MS).action, ACTION_NONE);
+    assert_int_equal(step(&record, SEEN_RUNNING, 58 * MINUTE_MS).action, ACTION_END);
+    assert_in_range(switch_off_ms(&record, START_MS) - START_MS, HOUR_MS - 5, HOUR_MS);
+    assert_int_equal(step(&record, SEEN_RUNNING, HOUR_MS).action, ACTION_TERMINATE);
+    step(&record, SEEN_GONE, HOUR_MS);
+    assert_int_equal(record.limit, LIMIT_BUDGET);
+}
+
+static long mills(const struct record *record, int64_t from_ms, int64_t until_ms)
+{
+    return lround(1000 * cost_total(cost_between(record, START_MS + from_ms, START_MS + until_ms)));
+}
+
+static void machines_are_billed_by_the_second(UNUSED void **state)
+{
+    AUTO(record_release) struct record record = running();
+    struct rental *rental = rent(&record, "i-1");
+    rental->ended_ms = START_MS + 10 * SECOND_MS;
+    assert_int_equal(mills(&record, 0, DAY_MS), 60);
+    rental->preempted = true;
+    assert_int_equal(mills(&record, 0, DAY_MS), 0);
+    rental->ended_ms = START_MS + 2 * HOUR_MS;
+    assert_int_equal(mills(&record, 0, DAY_MS), 7200);
+    assert_int_equal(mills(&record, 0, MINUTE_MS) + mills(&record, MINUTE_MS, DAY_MS), 7200);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(unreachable_is_never_gone),
+        cmocka_unit_test(a_lost_attempt_is_followed_by_the_next_but_not_for_ever),
+        cmocka_unit_test(an_intent_that_nobody_acted_on_is_launched_again),
+        cmocka_unit_test(finishing_outranks_a_wish_and_a_deadline),
+        cmocka_unit_test(an_unanswered_request_is_settled_even_for_a_cancelled_job),
+        cmocka_unit_test(a_budget_stops_the_job_in_time_to_save),
+        cmocka_unit_test(machines_are_billed_by_the_second),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
