@@ -6,7 +6,12 @@
 #include "base/task.h"
 #include "base/text.h"
 
-enum { CONNECT_TIMEOUT_S = 10, BUFFER_BYTES = 256 << 10, BODY_LIMIT = 1 << 30 };
+enum {
+    CONNECT_TIMEOUT_S = 10,
+    BUFFER_BYTES = 256 << 10,
+    MOST_ROOM_AHEAD = 16 << 20,
+    BODY_LIMIT = 1 << 30,
+};
 
 /* One of libcurl's handles, which holds connections. */
 struct line {
@@ -121,6 +126,11 @@ static size_t on_body(char *data, UNUSED size_t one, size_t len, void *context)
     struct http_reply *reply = context;
     if (reply->body.len > BODY_LIMIT)
         return 0;
+    /* Room for it all at once saves copying, and memory that is left behind. */
+    const char *size = reply->body.len ? NULL : strv_get(&reply->headers, "content-length");
+    if (size)
+        buf_room(&reply->body, (size_t)SMALLER(strtoull(size, NULL, 10), MOST_ROOM_AHEAD))[0] =
+            '\0';
     buf_add(&reply->body, data, len);
     return len;
 }

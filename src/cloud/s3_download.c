@@ -15,7 +15,7 @@
 
 #define PARTIAL_DIR ".gpurig-partial"
 
-enum { PART_BYTES = 4 << 20, PARTS_AT_ONCE = 24, NOTE_EVERY_MS = 10000 };
+enum { PART_BYTES = 4 << 20, PARTS_AT_ONCE = 16, NOTE_EVERY_MS = 10000 };
 
 struct source {
     char *bucket_name, *key;
