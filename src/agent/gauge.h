@@ -12,5 +12,5 @@ struct gauge {
 };
 
 /* Takes one sample, and returns the milliseconds until the next. */
-int64_t gauge_tick(void *gauge);
+int64_t gauge_tick(void *context);
 void gauge_release(struct gauge *gauge);

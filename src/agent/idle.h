@@ -16,4 +16,4 @@ struct idle {
 };
 
 /* Looks once, and returns the milliseconds until it wants to look again. */
-int64_t idle_tick(void *idle);
+int64_t idle_tick(void *context);

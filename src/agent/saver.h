@@ -32,7 +32,7 @@ MUST_USE struct error *saver_start(struct saver *saver, const struct record *rec
 void saver_release(struct saver *saver);
 
 /* Looks once, saves if it may, and returns the milliseconds until it wants to look again. */
-int64_t saver_tick(void *saver);
+int64_t saver_tick(void *context);
 
 /* Saves everything, once nothing writes any more. */
 MUST_USE struct error *saver_save_whole(struct saver *saver);

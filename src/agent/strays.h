@@ -13,4 +13,4 @@ struct strays {
 };
 
 /* Looks once, and returns the milliseconds until it wants to look again. */
-int64_t strays_tick(void *strays);
+int64_t strays_tick(void *context);

@@ -227,12 +227,9 @@ static struct error *run_setup(struct worker *worker)
     return NULL;
 }
 
-static struct error *run_attended(struct worker *worker, struct saver *saver,
+static struct error *run_attended(struct worker *worker, struct script *run, struct saver *saver,
                                   struct script_end *end)
 {
-    struct script run =
-        equipment_script(&worker->equipment, &worker->journal, "run", worker->job.record.spec.run);
-    saver->script = &run;
     const struct record *record = &worker->job.record;
     struct strays strays = {&saver->series.kept, &saver->bytes_seen, &worker->journal.notes};
     AUTO(gauge_release) struct gauge gauge = {&worker->equipment.claim.gpus, &worker->journal};
@@ -251,7 +248,7 @@ static struct error *run_attended(struct worker *worker, struct saver *saver,
     TRY(ticker_start(&saving));
     TRY(ticker_start(&gauging));
     TRY(ticker_start(&looking));
-    return script_run(&run, end);
+    return script_run(run, end);
 }
 
 static void save_at_end(struct worker *worker, struct saver *saver, const struct script_end *end)
@@ -301,7 +298,10 @@ static struct error *run_and_save(struct worker *worker)
     block_signals(SIG_BLOCK);
     TRY(job_change(&worker->job, write_running, worker));
     struct script_end end = {0};
-    TRY(run_attended(worker, &saver, &end));
+    struct script run =
+        equipment_script(&worker->equipment, &worker->journal, "run", worker->job.record.spec.run);
+    saver.script = &run;
+    TRY(run_attended(worker, &run, &saver, &end));
     claim_release(&worker->equipment.claim);
     workspace_unlink(worker->journal.id, "reserve");
     save_at_end(worker, &saver, &end);

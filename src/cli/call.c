@@ -138,8 +138,7 @@ struct error *call_confirm(const struct call *call, const char *question, bool b
     if (call_flag(call, "yes"))
         return NULL;
     if (!term_can_ask())
-        return error_hint(
-            error_new(ERR_FAILED, "nothing was changed"), "--yes accepts this plan");
+        return error_hint(error_new(ERR_FAILED, "nothing was changed"), "--yes accepts this plan");
     char answer = term_ask("  %s [%s] ", question, by_default ? "Y/n" : "y/N");
     return answer == 'y' || (by_default && answer == '\n')
                ? NULL

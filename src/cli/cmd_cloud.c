@@ -20,18 +20,6 @@ static void request_release(struct request *request)
     strv_release(&request->setup.read_buckets);
 }
 
-static struct error *confirm(const struct call *call, const char *question, bool by_default)
-{
-    if (call_flag(call, "yes"))
-        return NULL;
-    if (!term_can_ask())
-        return error_hint(error_new(ERR_FAILED, "nothing was changed"), "--yes accepts this plan");
-    char answer = term_ask("  %s [%s] ", question, by_default ? "Y/n" : "y/N");
-    if (answer == 'y' || (by_default && answer == '\n'))
-        return NULL;
-    return error_new(ERR_FAILED, "nothing was changed");
-}
-
 static struct error *search(const struct request *request, struct aws_stack *out)
 {
     return aws_account_search(request->aws, request->profile, &request->setup, &term_notes, out);
@@ -40,7 +28,7 @@ static struct error *search(const struct request *request, struct aws_stack *out
 static struct error *create(const struct request *request, struct aws_account *out)
 {
     aws_account_plan(request->aws, &request->setup, &term_notes);
-    TRY(confirm(request->call, "Go ahead?", true));
+    TRY(call_confirm(request->call, "Go ahead?", true));
     return aws_account_create(request->aws, request->profile, &request->setup, &term_notes, out);
 }
 
@@ -56,7 +44,7 @@ static struct error *adopt(const struct request *request, struct aws_stack *stac
         AUTO(freep) char *names = strv_join(&more, ", s3://");
         term_say("change", "the stack '%s', so that every job's machine may read s3://%s",
                  out->stack, names);
-        TRY(confirm(request->call, "Go ahead?", true));
+        TRY(call_confirm(request->call, "Go ahead?", true));
         TRY(aws_account_let_read(request->aws, stack, &more, &term_notes));
         strv_add_all(&out->read_buckets, strv_argv(&more));
     }
@@ -260,7 +248,7 @@ static struct error *cloud_remove(struct request *request)
         term_say("remove", "the %s %s in %s", remnant->what, remnant->id, remnant->region);
     if (dry_run)
         return NULL;
-    TRY(confirm(request->call, "Remove all this for good?", false));
+    TRY(call_confirm(request->call, "Remove all this for good?", false));
     TRY(aws_account_remove(request->aws, &stack, &left, &term_notes));
     term_say("removed", "the stack '%s'", name);
     return forget(request, &stack, &left.jobs);

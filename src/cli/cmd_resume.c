@@ -87,7 +87,7 @@ static struct error *provide_again(const struct call *call, struct session *sess
     const struct record *record = &session->job.record;
     struct target *target = session->target;
     /* A stopped job still has its secrets. */
-    if (record->state == JOB_STOPPED && !call_flag(call, "secret"))
+    if (record->state == JOB_STOPPED && record->spec.secret_names.len && !call_flag(call, "secret"))
         return target->ops->provide(target, record, NULL);
 
     AUTO(strv_wipe) struct strv secrets = {0};

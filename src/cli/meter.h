@@ -13,5 +13,5 @@ struct meter {
 struct meter meter_start(const char *doing, uint64_t total);
 
 /* Fits the `progress` members of the store's structures. */
-void meter_update(void *meter, uint64_t done);
+void meter_update(void *context, uint64_t done);
 void meter_end(struct meter *meter);
