@@ -8,7 +8,7 @@
 #include "watch/watch.h"
 
 static const struct option_row options[] = {
-    OPTION_ON,
+    {"on", 0, "TARGET", "where: local (the default), ssh/HOST or aws[/REGION[/ZONE]]"},
     {"gpu", 0, "NAME[:COUNT]", "ask for GPUs: L4, A100:2, L4,T4, any, or none"},
     {"cpus", 0, "COUNT", "ask for so many cores"},
     {"memory", 0, "GB", "ask for so much memory"},

@@ -23,9 +23,9 @@ struct option_row {
     {                                 \
         "json", 0, NULL, "print JSON" \
     }
-#define OPTION_ON                                                                          \
-    {                                                                                      \
-        "on", 0, "TARGET", "where: local (the default), ssh/HOST, aws[/REGION] or job/JOB" \
+#define OPTION_ON                                                                    \
+    {                                                                                \
+        "on", 0, "TARGET", "which machine: local (the default), ssh/HOST or job/JOB" \
     }
 #define OPTION_OUT                                                               \
     {                                                                            \

@@ -71,13 +71,18 @@ char *gpus_describe(const struct gpus *gpus)
     return groups.len ? strv_join(&groups, ", ") : xasprintf("no GPU");
 }
 
-static struct error *lacks_gpus(const struct resources *wanted, const struct gpus *gpus,
-                                const char *machine)
+char *accelerators_describe(const struct resources *wanted)
 {
     AUTO(strv_release) struct strv kinds = {0};
     VEC_EACH (accelerator, &wanted->accelerators)
         strv_addf(&kinds, "%s:%d", accelerator->name, accelerator->count);
-    AUTO(freep) char *asked = strv_join(&kinds, " or "), *there = gpus_describe(gpus);
+    return strv_join(&kinds, " or ");
+}
+
+static struct error *lacks_gpus(const struct resources *wanted, const struct gpus *gpus,
+                                const char *machine)
+{
+    AUTO(freep) char *asked = accelerators_describe(wanted), *there = gpus_describe(gpus);
     struct error *err = error_new(ERR_FAILED, "the job asks for accelerators (%s), and %s has %s",
                                   asked, machine, there);
     if (gpus->len)

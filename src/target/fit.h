@@ -26,3 +26,6 @@ MUST_USE struct error *fit_check(const struct spec *spec, const struct machine_s
 
 /* "2x L4, 1x T4", or "no GPU". The caller frees it. */
 NONNULL_RESULT char *gpus_describe(const struct gpus *gpus);
+
+/* "L4:1 or T4:2", or "". The caller frees it. */
+NONNULL_RESULT char *accelerators_describe(const struct resources *wanted);

@@ -78,6 +78,9 @@ struct error *server_plan(struct target *target, const struct plan_request *requ
         note(request->notes, NOTE_INFO, "limits", "stops after %s, by %s",
              show_duration(spec->limits.deadline_ms).text,
              show_time(clock_wall_ms() + spec->limits.deadline_ms).text);
+    AUTO(freep) char *gpus_asked = accelerators_describe(&spec->alternatives.items[0]);
+    if (request->offline && *gpus_asked)
+        note(request->notes, NOTE_INFO, "gpu", "%s, if the machine has that", gpus_asked);
     if (request->offline || !spec_has_wishes(spec))
         return NULL;
 
