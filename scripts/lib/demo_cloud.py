@@ -20,7 +20,7 @@ import json, os, signal, time
 state = {"epoch": 0, "weight": 0.0}
 if os.path.exists("checkpoint.json"):
     state = json.load(open("checkpoint.json"))
-    print("resuming after epoch", state["epoch"], flush=True)
+    print(f"resuming after epoch {state['epoch']}", flush=True)
 
 told_to_stop = []
 signal.signal(signal.SIGTERM, lambda *_: told_to_stop.append(True))

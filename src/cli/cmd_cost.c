@@ -14,6 +14,8 @@ static const char *const groupings[] = {[BY_JOB] = "job", [BY_DAY] = "day", [BY_
 enum { PARTS = 7 };
 static const char *const part_names[PARTS] = {"machine",  "disk",  "address",   "storage",
                                               "transfer", "total", "spot_saved"};
+static const char *const part_headings[PARTS] = {"MACHINE",  "   DISK", "ADDRESS",   "STORAGE",
+                                                 "TRANSFER", "  TOTAL", "SPOT SAVED"};
 
 struct line {
     char *key;
@@ -148,7 +150,7 @@ static void add_row(struct table *table, enum colour colour, const char *key, st
 {
     table_add(table, colour, "%s", key);
     for (size_t i = 0; i < PARTS; i++)
-        table_add(table, colour, "%7s", show_usd(parts_of(cost).usd[i]).text);
+        table_add(table, colour, "%*s", (int)strlen(part_headings[i]), show_usd(parts_of(cost).usd[i]).text);
 }
 
 static void print_table(const struct bill *bill)
@@ -160,8 +162,9 @@ static void print_table(const struct bill *bill)
         return;
     }
     AUTO(table_release) struct table table = {0};
-    table_start(&table, WORDS(headings[bill->grouping], "MACHINE", "   DISK", "ADDRESS", "STORAGE",
-                              "TRANSFER", "  TOTAL", "SPOT SAVED"));
+    const char *columns[1 + PARTS + 1] = {headings[bill->grouping]};
+    memcpy(columns + 1, part_headings, sizeof part_headings);
+    table_start(&table, columns);
     VEC_EACH (line, bill)
         add_row(&table, PLAIN, line->key, line->cost);
     add_row(&table, BOLD, "all", bill->sum);

@@ -56,11 +56,9 @@ static struct error *if_general(struct error *err)
     return NULL;
 }
 
-static struct error *refresh_target(struct index *index, const char *name,
-                                    const struct known_jobs *jobs, const struct refresh *refresh)
+static struct error *refresh_jobs(struct index *index, struct target *target,
+                                  const struct known_jobs *jobs, const struct refresh *refresh)
 {
-    AUTO(target_freep) struct target *target = NULL;
-    TRY(session_reach(name, &target));
     AUTO(strv_release) struct strv ids = {0};
     if (refresh->everything)
         TRY(job_list(target->store, &ids));
@@ -77,6 +75,38 @@ static struct error *refresh_target(struct index *index, const char *name,
     }
     VEC_EACH (id, &ids)
         TRY(if_general(refresh_job(index, target, *id, refresh->launch)));
+    return NULL;
+}
+
+void clouds_release(struct clouds *clouds)
+{
+    VEC_EACH (cloud, clouds)
+        target_freep(cloud);
+    free(clouds->items);
+}
+
+static struct target *take_cloud(struct clouds *clouds, const char *name)
+{
+    for (size_t i = 0; clouds && i < clouds->len; i++) {
+        struct target *cloud = clouds->items[i];
+        if (streq(cloud->name, name)) {
+            clouds->items[i] = clouds->items[--clouds->len];
+            return cloud;
+        }
+    }
+    return NULL;
+}
+
+/* A cloud that failed is opened afresh, so that a renewed login is seen. */
+static struct error *refresh_target(struct index *index, const char *name,
+                                    const struct known_jobs *jobs, const struct refresh *refresh)
+{
+    AUTO(target_freep) struct target *target = take_cloud(refresh->kept, name);
+    if (!target)
+        TRY(session_reach(name, &target));
+    TRY(refresh_jobs(index, target, jobs, refresh));
+    if (refresh->kept && target->ops->rents)
+        VEC_PUSH(refresh->kept, TAKE(target));
     return NULL;
 }
 

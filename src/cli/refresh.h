@@ -3,11 +3,19 @@
 
 #include "store/index.h"
 
+/* Clouds that stay open from one refresh to the next, with their logins and connections. */
+struct clouds {
+    VEC(struct target *);
+};
+
+void clouds_release(struct clouds *clouds);
+
 struct refresh {
     const char *only;    /* one target's name, or NULL */
     const char *profile; /* for clouds that the index does not know */
     bool everything;     /* every job in the stores, not only those known to be under way */
     bool launch;         /* also start the attempts that are due */
+    struct clouds *kept; /* or NULL */
 };
 
 /* A target that does not answer is a warning, unless it was named to be read whole. */
