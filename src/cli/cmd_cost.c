@@ -150,7 +150,8 @@ static void add_row(struct table *table, enum colour colour, const char *key, st
 {
     table_add(table, colour, "%s", key);
     for (size_t i = 0; i < PARTS; i++)
-        table_add(table, colour, "%*s", (int)strlen(part_headings[i]), show_usd(parts_of(cost).usd[i]).text);
+        table_add(table, colour, "%*s", (int)strlen(part_headings[i]),
+                  show_usd(parts_of(cost).usd[i]).text);
 }
 
 static void print_table(const struct bill *bill)

@@ -190,6 +190,14 @@ static struct hourly prices_of(const struct offer *offer, int disk_gb)
                            disk_gb * rates.disk_gb_month / HOURS_PER_MONTH, rates.address_hour};
 }
 
+/* What a new machine takes from the store before the job starts. */
+static uint64_t bytes_to_fetch(const struct record *record)
+{
+    const struct snapshot *from = record_snapshot_before(record, record->resume_before);
+    return (uint64_t)json_get_int(record->hire.terms, "agent_bytes") + record->hire.input_bytes +
+           (from ? from->bytes : 0);
+}
+
 /* Adds the request to the record in hand, unless the budget forbids it. */
 static struct error *draft_intent(struct launch *launch, const json_t *choice,
                                   const struct offer *offer)
@@ -217,7 +225,7 @@ static struct error *draft_intent(struct launch *launch, const json_t *choice,
     rental.offer = offer_to_json(offer);
     rental.request = TAKE(request);
     rental.abroad = !streq(offer->region, launch->self->account.region);
-    rental.bytes_moved = rental.abroad ? hire->input_bytes : 0;
+    rental.bytes_moved = rental.abroad ? bytes_to_fetch(record) : 0;
     VEC_PUSH(&hire->rentals, rental);
     hire->requests++;
     replace_string(&record->waiting_for, NULL);

@@ -190,8 +190,9 @@ static struct error *gather_choices(struct planner *planner)
                : error_new(ERR_NOT_FOUND, "no region of 'image_id' has such a machine");
 }
 
-static struct error *name_agents(const json_t *choices, json_t *agents)
+static struct error *name_agents(const json_t *choices, json_t *terms)
 {
+    json_t *agents = json_object_get(terms, "agents");
     for (size_t i = 0; i < json_array_size(choices); i++) {
         const char *arch =
             json_get_text(json_object_get(json_array_get(choices, i), "offer"), "arch");
@@ -201,6 +202,7 @@ static struct error *name_agents(const json_t *choices, json_t *agents)
         AUTO(freep) char *sha256 = NULL;
         TRY(aws_agent_read(arch, &bytes, &sha256));
         json_set_text(agents, arch, sha256);
+        json_set_int(terms, "agent_bytes", (int64_t)bytes.len);
     }
     return NULL;
 }
@@ -293,9 +295,7 @@ static struct error *write_terms(const struct planner *planner)
             error_new(ERR_USAGE, "a budget of $%.2f leaves no time for work at $%.2f/h",
                       planner->record->spec.limits.budget_usd, hire->expected_usd_per_hour),
             "raise --budget");
-    return planner->request->offline
-               ? NULL
-               : name_agents(planner->choices, json_object_get(hire->terms, "agents"));
+    return planner->request->offline ? NULL : name_agents(planner->choices, hire->terms);
 }
 
 struct error *aws_plan(struct target *target, const struct plan_request *request,

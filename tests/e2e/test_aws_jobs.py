@@ -65,11 +65,11 @@ def test_the_rbm_survives_two_preemptions(gpurig, cloud, account, wheelhouse, tm
     wheelhouse.add_example("rbm")
 
     cloud.hosting.keep_warm(".cache")
-    unbroken = gpurig("run", *rbm.arguments(epochs), timeout=400).stdout
+    unbroken = gpurig.spawn("run", *rbm.arguments(epochs))
 
-    where = ["--on", "aws", "--spot", "--yes", "--detach"]
+    where = ["--on", "aws/us-east-1", "--spot", "--yes", "--detach"]
     job = gpurig("run", *rbm.arguments(epochs), *where).stdout.strip()
-    watcher = gpurig.spawn("watch", "--interval", "1s")
+    watcher = gpurig.spawn("watch", "--interval", "3s")
 
     def has_saved(attempt):
         record = account.record(job)
@@ -87,7 +87,7 @@ def test_the_rbm_survives_two_preemptions(gpurig, cloud, account, wheelhouse, tm
 
     gpurig("pull", job, "--out", tmp_path / "out")
     shown = gpurig("logs", job)
-    rbm.check_went_on(shown.stdout, unbroken, tmp_path / "out", epochs)
+    rbm.check_went_on(shown.stdout, unbroken.communicate(timeout=400)[0], tmp_path / "out", epochs)
     assert shown.stderr.count("the machine was preempted") == 2
     saved, *_ = re.findall(r"stopping; saved step (\d+)", shown.stdout)
     assert f"resuming from step {saved}\n" in shown.stdout
@@ -98,10 +98,13 @@ def test_the_rbm_survives_two_preemptions(gpurig, cloud, account, wheelhouse, tm
 
 
 def test_ssh_top_and_doctor_reach_the_machine_and_cancel_ends_it(gpurig, cloud, account):
-    job = account.start(*UNCHECKED, "--", "sh", "-c", "echo mine >file; sleep 600")
+    script = ("--", "sh", "-c", "echo mine >file; sleep 600")
+    job = account.start(*UNCHECKED, "--secret", "TOKEN", *script, env={"TOKEN": SECRET})
     account.wait_for(job, "running")
     [machine] = cloud.machines
     assert cloud.hosting.ssh_sources(machine) == []
+    seen = machine.guest.run("ps axww; journalctl; cat /var/log/cloud-init*", "root").stdout
+    assert "agent rented" in seen and SECRET not in seen
     assert gpurig("ssh", job, "--", "cat", "file").stdout == "mine\n"
     assert cloud.hosting.ssh_sources(machine) == [f"{cloud.network.address}/32"]
     assert "T4" in gpurig("top", "--on", f"job/{job}").stdout
@@ -133,9 +136,13 @@ def test_inputs_come_from_buckets_and_go_up_once(gpurig, cloud):
         "file_mounts": {"/data/renamed": "s3://lab/one.txt"},
     }
     write_job(gpurig.cwd, "cat set/a/b /data/renamed local/c; exit 3", **keys)
-    done = gpurig("run", *ON_AWS, *UNCHECKED, check=3, timeout=240)
+    abroad = (*ON_AWS[2:], "--on", "aws/us-west-2")
+    done = gpurig("run", *abroad, *UNCHECKED, check=3, timeout=240)
     assert done.stdout == "deep\nsingle\nsent\n"
     assert "no files" in done.stderr and "machine gone" in done.stderr
+    [spent] = gpurig.json("cost")["rows"]
+    assert spent["transfer_usd"] == pytest.approx(cloud.bill(spent["job"]).transfer, rel=0.1)
+    assert spent["total_usd"] == pytest.approx(cloud.bill(spent["job"]).total, rel=0.01)
 
     cloud.boot_guests = False
     before = len(cloud.calls("s3:PutObject"))

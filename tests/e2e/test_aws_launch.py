@@ -149,19 +149,25 @@ def test_a_job_that_has_begun_waits_for_its_quota(gpurig, cloud, account):
     assert len(cloud.machines) == 2
 
 
-@pytest.mark.parametrize("after", [False, True], ids=["before", "after"])
-def test_the_client_may_die_at_any_call(gpurig, cloud, account, after):
-    """Killed at each call of `run` and of `cancel` in turn, it never leaves or doubles a machine."""
-    (gpurig.cwd / "train.py").write_text("pass")
-    gpurig("cancel", account.start(*TRUE))  # fills the cache of prices
-    gpurig.binary = RELEASE_BIN  # the release build, for speed
+@pytest.fixture(params=["before", "after"])
+def dies_in(gpurig, cloud, request):
+    """Runs a command, kills it at its `call`th call to the cloud, and says if it made so many."""
 
-    def dies_in(words, call):
-        kill = cloud.kill_client(skip=call, after=after)
+    def run(words, call):
+        kill = cloud.kill_client(skip=call, after=request.param == "after")
         status = gpurig(*words, env={"TOKEN": "secret"}, check=None).returncode
         kill.clear()
         assert status == 0 or kill.hits
         return kill.hits
+
+    return run
+
+
+def test_the_client_may_die_at_any_call(gpurig, cloud, account, dies_in):
+    """Killed at each call of `run` and of `cancel` in turn, it never leaves or doubles a machine."""
+    (gpurig.cwd / "train.py").write_text("pass")
+    gpurig("cancel", account.start(*TRUE))  # fills the cache of prices
+    gpurig.binary = RELEASE_BIN  # the release build, for speed
 
     for call in itertools.count():
         name = f"job{call}"
@@ -175,6 +181,24 @@ def test_the_client_may_die_at_any_call(gpurig, cloud, account, after):
     assert call > 15
     attempts = collections.Counter((m.job, m.tags["gpurig:attempt"]) for m in cloud.machines)
     assert set(attempts.values()) == {1}
+
+
+def test_a_watcher_may_die_at_any_call(gpurig, cloud, account, dies_in):
+    gpurig.binary = RELEASE_BIN
+    job = account.start(*TRUE)
+    for call in itertools.count():
+        record = account.record(job)
+        account.edit_record(job, record | {"fruitless": 0})  # or the job would be given up
+        cloud.preempt(cloud.wait_for_machine(call + 1))
+        cloud.machines[call].wait_for("terminated")
+        died = dies_in(["watch", "--once"], call)
+        gpurig("watch", "--once")
+        attempts = [int(machine.tags["gpurig:attempt"]) for machine in cloud.machines]
+        assert attempts == list(range(1, call + 3))
+        assert account.record(job)["hire"]["rentals"][-1]["machine"] == cloud.machines[-1].id
+        if not died:
+            break
+    assert call > 10
 
 
 def test_gc_removes_our_strays_and_nothing_else(gpurig, cloud, account):

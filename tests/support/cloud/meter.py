@@ -53,12 +53,16 @@ def _run_cost(market: Market, machine: Machine, run: Run) -> float:
     return cost
 
 
-def _transfer_price(call: Call, machines: dict[str, Machine]) -> float:
+def _transfer_cost(call: Call, machines: dict[str, Machine], job: str | None) -> float:
+    """What comes in from the internet is free. Between regions, both ways are charged."""
     if not call.machine:
-        return INTERNET_USD_PER_GB
+        is_its = (job or "") in call.params["Key"] and call.operation == "GetObject"
+        return INTERNET_USD_PER_GB * call.bytes_out / _GB if is_its else 0
     bucket = find_bucket(call.params["Bucket"])
     is_near = machines[call.machine].region == (bucket.region_name if bucket else call.region)
-    return 0 if is_near else BETWEEN_REGIONS_USD_PER_GB
+    if is_near or job not in (None, machines[call.machine].job):
+        return 0
+    return BETWEEN_REGIONS_USD_PER_GB * (call.bytes_in + call.bytes_out) / _GB
 
 
 def bill(cloud: Any, job: str | None) -> Bill:
@@ -76,7 +80,7 @@ def bill(cloud: Any, job: str | None) -> Bill:
     for stored in (each for each in cloud.buckets.stored if (job or "") in each.key):
         months = ((stored.until or time.time()) - stored.since) / _MONTH
         total.storage += STORAGE_USD_PER_GB_MONTH * stored.size / _GB * months
-    for call in cloud.calls("s3:GetObject"):
-        if (job or "") in call.params["Key"] and not call.error:
-            total.transfer += _transfer_price(call, machines) * call.bytes_out / _GB
+    for call in cloud.calls("s3:*"):
+        if "Key" in call.params and not call.error:
+            total.transfer += _transfer_cost(call, machines, job)
     return total
