@@ -103,9 +103,9 @@ static struct error *let_in(struct job *job)
     const struct strv *keys = &job->record.hire.login_keys;
     if (keys->len <= (size_t)job->record.hire.keys_installed)
         return NULL;
-    AUTO(freep)
-    char *dir = path_join(dirs_home(), ".ssh"),
-         *path = path_join(dir, "authorized_keys"), *lines = strv_join(keys, "\n");
+    AUTO(freep) char *dir = path_join(dirs_home(), ".ssh");
+    AUTO(freep) char *path = path_join(dir, "authorized_keys");
+    AUTO(freep) char *lines = strv_join(keys, "\n");
     AUTO(freep) char *text = xasprintf("\n%s\n", lines);
     AUTO(closep) int fd = -1;
     TRY(dir_make(dir, 0700));

@@ -19,8 +19,7 @@ static void add_standing(void *standings, const struct index_row *row)
     strv_set(standings, row->id, standing);
 }
 
-/* Tells how the jobs stand that were or are under way, if that is news. Leaves the latter in
- * `told`. */
+/* `told` holds how the jobs under way stood at the last look. Says what has changed since. */
 static struct error *tell_news(struct index *index, struct strv *told)
 {
     AUTO(strv_release) struct strv under_way = {0}, all = {0};

@@ -43,8 +43,7 @@ static json_t *command(const char *script, const char *const pairs[])
 char *aws_user_data(const struct aws_account *account, const struct record *record,
                     const char *token, const char *agent_sha256, int64_t until_ms)
 {
-    /* Named after the request, so that an image made from this machine carries no time of its own.
-     */
+    /* Named after the request, so that an image made from this machine carries no time. */
     AUTO(freep) char *switch_path = xasprintf("/var/lib/gpurig/until-%s", token);
     AUTO(freep) char *until = xasprintf("%lld", (long long)(until_ms / SECOND_MS));
 

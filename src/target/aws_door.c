@@ -20,9 +20,9 @@ enum { SMALL_FILE = 4096, INSTALL_WAIT_MS = 30000, SSH_PORT = 22 };
 
 static struct error *own_key(const char *path, char **public_key)
 {
-    AUTO(freep)
-    char *dir = path_parent(path),
-         *public_path = xasprintf("%s.pub", path), *lock_path = xasprintf("%s.lock", path);
+    AUTO(freep) char *dir = path_parent(path);
+    AUTO(freep) char *public_path = xasprintf("%s.pub", path);
+    AUTO(freep) char *lock_path = xasprintf("%s.lock", path);
     AUTO(closep) int lock = -1;
     TRY(dir_make(dir, 0700));
     TRY(file_lock(lock_path, true, &lock));
@@ -131,12 +131,10 @@ static struct error *open_port(struct aws_target *self, const struct record *rec
 static struct error *make_ssh_target(const struct hire *hire, const char *machine,
                                      const char *address, const char *key_path, struct target **out)
 {
-    AUTO(freep)
-    char *known_hosts = dirs_cache("known-hosts/%s", machine),
-         *dir = path_parent(known_hosts);
-    AUTO(freep)
-    char *line =
-        xasprintf("%s %.*s\n", machine, (int)strcspn(hire->host_key, "\r\n"), hire->host_key);
+    AUTO(freep) char *known_hosts = dirs_cache("known-hosts/%s", machine);
+    AUTO(freep) char *dir = path_parent(known_hosts);
+    int key_len = (int)strcspn(hire->host_key, "\r\n");
+    AUTO(freep) char *line = xasprintf("%s %.*s\n", machine, key_len, hire->host_key);
     TRY(dir_make(dir, 0700));
     TRY(file_replace(known_hosts, line, strlen(line), 0600));
 

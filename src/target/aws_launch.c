@@ -164,8 +164,7 @@ static struct error *send_request(struct launch *launch, const struct rental *re
     if (!err)
         return granted(launch, &offer, token, call.reply);
 
-    /* EC2 looks the token up before it looks for stock, but only after it has checked the caller.
-     */
+    /* EC2 looks the token up before it looks for stock, but after it has checked the caller. */
     const struct refusal *refusal = find_refusal(call.code);
     if (!refusal && (err->kind == ERR_UNREACHABLE || (maybe_made && err->kind == ERR_DENIED)))
         return error_as(TAKE(err), ERR_UNREACHABLE);

@@ -148,9 +148,8 @@ static struct error *make_interface(struct aws_target *self, struct lookups *loo
 static json_t *make_tags(const struct aws_target *self, const struct order *order)
 {
     const char *id = order->record->id;
-    AUTO(freep)
-    char *attempt = xasprintf("%d", order->record->attempt.number),
-         *name = xasprintf("gpurig %s", id);
+    AUTO(freep) char *attempt = xasprintf("%d", order->record->attempt.number);
+    AUTO(freep) char *name = xasprintf("gpurig %s", id);
     const char *const *tags =
         WORDS("Name", name, TAG_JOB, id, TAG_ATTEMPT, attempt, TAG_STORE, self->account.bucket);
     json_t *all = json_pack("[oo]", ec2_tags("instance", tags), ec2_tags("volume", tags));
@@ -162,9 +161,8 @@ static json_t *make_tags(const struct aws_target *self, const struct order *orde
 /* The highest price is the plan's, so that the market cannot raise it past what was accepted. */
 static json_t *make_market(const struct order *order)
 {
-    AUTO(freep)
-    char *most =
-        xasprintf("%.4f", json_number_value(json_object_get(order->choice, "max_usd_per_hour")));
+    double usd = json_number_value(json_object_get(order->choice, "max_usd_per_hour"));
+    AUTO(freep) char *most = xasprintf("%.4f", usd);
     return json_pack("{sss{ssssss}}", "MarketType", "spot", "SpotOptions", "SpotInstanceType",
                      "one-time", "InstanceInterruptionBehavior", "terminate", "MaxPrice", most);
 }

@@ -88,8 +88,7 @@ static bool machine_must_go(const struct record *record, const struct rental *re
     return now_ms >= switch_off_ms(record, now_ms);
 }
 
-/* An unanswered request is settled before anything else: by finding its machine, or asking again.
- */
+/* An unanswered request is settled first of all: by finding its machine, or asking again. */
 static struct decision settle_request(struct record *record, struct rental *rental,
                                       const struct sighting *sighting, int64_t now_ms)
 {

@@ -24,6 +24,10 @@ def account(gpurig, cloud):
     return Account(gpurig, cloud)
 
 
+def is_piece(call):
+    return "/objects/" in call.params["Key"]
+
+
 def test_a_first_run_sets_up_runs_and_leaves_nothing(gpurig, cloud):
     (gpurig.cwd / "in.txt").write_text("input")
     script = 'cat in.txt >out.txt; echo "$CUDA_VISIBLE_DEVICES $TOKEN ${#TOKEN}"'
@@ -193,9 +197,6 @@ def test_a_failed_boot_is_switched_off_and_shows_its_console(gpurig, cloud, acco
 
 
 def test_a_last_save_that_keeps_failing_names_what_is_lost(gpurig, cloud, account):
-    def is_piece(call):
-        return "/objects/" in call.params["Key"]
-
     refusal = cloud.faults.deny("s3:PutObject", caller="machine", when=is_piece)
     patience = ("--env", "GPURIG_SAVE_PATIENCE=4s")
     script = ("--", "sh", "-c", "echo weights >model.pt")
@@ -204,6 +205,25 @@ def test_a_last_save_that_keeps_failing_names_what_is_lost(gpurig, cloud, accoun
     assert refusal.hits > 2
     assert gpurig.json("ps")[0]["state"] == "failed"
     account.wait_until_nothing_bills()
+
+
+def test_a_notice_finishes_the_upload_in_flight_and_saves_again(gpurig, cloud, account):
+    noticed = threading.Event()
+    held = cloud.faults.before(
+        lambda _: noticed.wait(120), "s3:PutObject", caller="machine", when=is_piece, times=1
+    )
+    script = "trap 'echo b >last; echo told; exit 0' TERM; echo a >first; sleep 600 & wait"
+    job = account.start(*UNCHECKED, "--keep-quiet", "0.2s", "--", "bash", "-c", script)
+    wait_until(lambda: held.hits, 180)
+    cloud.preempt(cloud.machines[0], notice_seconds=120)
+    wait_until(lambda: account.record(job)["attempt"]["preempted"], interval=0.2)
+    noticed.set()
+
+    account.wait_for(job, "recovering")
+    assert [each["files"] for each in account.record(job)["snapshots"]] == [2, 1]
+    assert gpurig("logs", job).stdout == "told\n"
+    gpurig("pull", job, "--saved", "--out", "../out")
+    assert files_in(gpurig.cwd / "../out") == {"first": "a\n", "last": "b\n"}
 
 
 def test_a_machine_thought_dead_commits_nothing_and_ends_itself(gpurig, cloud, account):

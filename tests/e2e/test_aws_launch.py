@@ -164,7 +164,7 @@ def dies_in(gpurig, cloud, request):
 
 
 def test_the_client_may_die_at_any_call(gpurig, cloud, account, dies_in):
-    """Killed at each call of `run` and of `cancel` in turn, it never leaves or doubles a machine."""
+    """Killed at each call of `run` and `cancel` in turn, it never leaves or doubles a machine."""
     (gpurig.cwd / "train.py").write_text("pass")
     gpurig("cancel", account.start(*TRUE))  # fills the cache of prices
     gpurig.binary = RELEASE_BIN  # the release build, for speed
