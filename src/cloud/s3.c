@@ -14,7 +14,7 @@
 #define WRITER_HEADER "x-amz-meta-gpurig-write"
 #define LONGEST_PRESIGN_MS (7 * DAY_MS)
 
-enum { PAGE_KEYS = 1000, RANGE_NOT_SATISFIABLE = 416 };
+enum { PAGE_KEYS = 1000, NOT_MODIFIED = 304, RANGE_NOT_SATISFIABLE = 416 };
 
 struct s3_bucket s3_bucket(struct aws *aws, const char *name, const char *region)
 {
@@ -149,6 +149,22 @@ struct error *s3_get(struct s3_bucket *bucket, const char *key, uint64_t offset,
     if (about)
         *about = object_in_reply(&exchange.reply);
     take_range(&exchange.reply, offset, limit, out);
+    return NULL;
+}
+
+struct error *s3_update_copy(struct s3_bucket *bucket, const char *key, struct buf *copy,
+                             struct s3_object *about)
+{
+    AUTO(aws_exchange_release)
+    struct aws_exchange exchange = exchange_for(bucket, "GetObject", "GET", key);
+    if (*about->etag)
+        strv_set(&exchange.headers, "if-none-match", about->etag);
+    AUTO(error_freep) struct error *err = submit(bucket, &exchange);
+    if (err)
+        return exchange.reply.status == NOT_MODIFIED ? NULL : TAKE(err);
+    *about = object_in_reply(&exchange.reply);
+    buf_release(copy);
+    *copy = TAKE_STRUCT(exchange.reply.body);
     return NULL;
 }
 

@@ -32,6 +32,11 @@ struct s3_object {
 MUST_USE struct error *s3_get(struct s3_bucket *bucket, const char *key, uint64_t offset,
                               size_t limit, struct buf *out, struct s3_object *about);
 
+/* Brings a copy of the whole object, and its `about`, up to date. Both may start empty. An object
+ * that has not changed is not transferred. */
+MUST_USE struct error *s3_update_copy(struct s3_bucket *bucket, const char *key, struct buf *copy,
+                                      struct s3_object *about);
+
 MUST_USE struct error *s3_head(struct s3_bucket *bucket, const char *key, struct s3_object *out);
 
 /*

@@ -10,7 +10,14 @@
 #include "store/s3_stream.h"
 #include "store/store.h"
 
-enum { POLL_MS = 1000 };
+enum { POLL_MS = 1000, COPIES = 16 };
+
+/* Records are read again and again, seldom change, and are paid for by the byte. */
+struct copy {
+    char *name;
+    struct buf bytes;
+    struct s3_object about;
+};
 
 struct s3_store {
     struct store store;
@@ -20,6 +27,8 @@ struct s3_store {
     struct uploads uploads;
     struct downloads downloads;
     struct outbox *outbox;
+    struct copy copies[COPIES];
+    size_t copies_made;
 };
 
 static struct s3_store *s3_of(struct store *store)
@@ -36,6 +45,35 @@ static struct error *locate(const struct s3_store *s3, const char *key, char **o
     return NULL;
 }
 
+static void copy_release(struct copy *copy)
+{
+    free(copy->name);
+    buf_release(&copy->bytes);
+    *copy = (struct copy){0};
+}
+
+static struct copy *copy_of(struct s3_store *s3, const char *name)
+{
+    for (size_t i = 0; i < COPIES; i++)
+        if (streq(s3->copies[i].name, name))
+            return &s3->copies[i];
+    struct copy *oldest = &s3->copies[s3->copies_made++ % COPIES];
+    copy_release(oldest);
+    oldest->name = xstrdup(name);
+    return oldest;
+}
+
+static struct error *read_with_version(struct s3_store *s3, const char *name, uint64_t offset,
+                                       size_t limit, struct buf *out, struct version *version)
+{
+    struct copy *copy = copy_of(s3, name);
+    TRY(s3_update_copy(&s3->bucket, name, &copy->bytes, &copy->about));
+    size_t start = (size_t)SMALLER(offset, copy->bytes.len);
+    buf_add(out, buf_str(&copy->bytes) + start, SMALLER(limit, copy->bytes.len - start));
+    snprintf(version->text, sizeof version->text, "%s", copy->about.etag);
+    return NULL;
+}
+
 static struct error *s3_store_read(struct store *store, const char *key, uint64_t offset,
                                    size_t limit, struct buf *out, struct version *version)
 {
@@ -49,11 +87,8 @@ static struct error *s3_store_read(struct store *store, const char *key, uint64_
         return err;
     }
     TRY(outbox_drain(s3->outbox, name));
-    struct s3_object about = {0};
-    TRY(stream_read(&s3->bucket, name, offset, limit, out, version ? &about : NULL));
-    if (version)
-        snprintf(version->text, sizeof version->text, "%s", about.etag);
-    return NULL;
+    return version ? read_with_version(s3, name, offset, limit, out, version)
+                   : stream_read(&s3->bucket, name, offset, limit, out, NULL);
 }
 
 static void s3_store_prefetch(struct store *store, const struct strv *keys)
@@ -174,6 +209,8 @@ static void s3_store_free(struct store *store)
     error_free(uploads_finish(&s3->uploads));
     downloads_plan(&s3->downloads, &s3->bucket, (struct strv){0});
     outbox_free(s3->outbox);
+    for (size_t i = 0; i < COPIES; i++)
+        copy_release(&s3->copies[i]);
     aws_freep(&s3->bucket.aws);
     free(s3->bucket_name);
     free(s3->prefix);
