@@ -17,6 +17,18 @@ from support.rented import ON_AWS, UNCHECKED, Account
 from support.runner import wait_until
 
 SECRET = "hunter2-0123456789"
+SAVES_WHEN_TOLD = """
+import signal, sys, time
+
+def save(*_):
+    print("b", file=open("last", "w"), flush=True)
+    print("told")
+    sys.exit(0)
+
+signal.signal(signal.SIGTERM, save)
+print("a", file=open("first", "w"), flush=True)
+time.sleep(600)
+"""
 
 
 @pytest.fixture
@@ -212,8 +224,8 @@ def test_a_notice_finishes_the_upload_in_flight_and_saves_again(gpurig, cloud, a
     held = cloud.faults.before(
         lambda _: noticed.wait(120), "s3:PutObject", caller="machine", when=is_piece, times=1
     )
-    script = "trap 'echo b >last; echo told; exit 0' TERM; echo a >first; sleep 600 & wait"
-    job = account.start(*UNCHECKED, "--keep-quiet", "0.2s", "--", "bash", "-c", script)
+    (gpurig.cwd / "train.py").write_text(SAVES_WHEN_TOLD)
+    job = account.start(*UNCHECKED, "--keep-quiet", "0.2s", "--", "python3", "train.py")
     wait_until(lambda: held.hits, 180)
     cloud.preempt(cloud.machines[0], notice_seconds=120)
     wait_until(lambda: account.record(job)["attempt"]["preempted"], interval=0.2)
