@@ -10,6 +10,8 @@ static const struct rule *const families[] = {
     driver_rules,
     container_rules,
     visibility_rules,
+    cpu_rules,
+    wheel_rules,
     package_rules,
     generation_rules,
     loader_rules,

@@ -5,6 +5,7 @@ sources += files(
   'doctor.c',
   'gpu_use.c',
   'live.c',
+  'load_scene.c',
   'preflight.c',
   'remedy.c',
   'remedy_python.c',
@@ -12,6 +13,7 @@ sources += files(
   'report_facts.c',
   'rules_apt.c',
   'rules_container.c',
+  'rules_cpu.c',
   'rules_driver.c',
   'rules_generation.c',
   'rules_libcuda.c',
@@ -20,6 +22,7 @@ sources += files(
   'rules_nvcc.c',
   'rules_packages.c',
   'rules_visibility.c',
+  'rules_wheels.c',
   'rules_xla.c',
 )
 
