@@ -4,11 +4,14 @@
 #include "cli/term.h"
 #include "cli/verb.h"
 #include "stack/doctor/doctor.h"
+#include "stack/probe/python.h"
 
 static struct error *get_report(const struct call *call, json_t **out)
 {
     AUTO(strv_release) struct strv stack = {0};
     call_values(call, "stack", &stack);
+    VEC_EACH (wish, &stack)
+        TRY(python_check_wish(*wish));
     struct doctor_options options = {
         .root = call_value(call, "root"),
         .python = call_value(call, "python"),

@@ -48,6 +48,21 @@ def test_the_text_shows_the_chain_then_the_cause_once(gpurig):
     assert "\033" not in out
 
 
+def test_a_toolkits_cudnn_nccl_and_cupti_are_listed(gpurig):
+    names = ["libcudnn.so.9.1.0", "libnccl.so.2.20.5", "libcupti.so.12"]
+    files = {f"/usr/local/cuda-12.4/lib64/{name}": {"elf": {}} for name in names}
+    machine = Machine.of({"from": ["server", "toolkit"], "files": files})
+    [toolkit] = json.loads(doctor(gpurig, machine, "--json").stdout)["facts"]["toolkits"]
+    assert (toolkit["cudnn"], toolkit["nccl"], toolkit["cupti"]) == ("9.1.0", "2.20.5", "12")
+
+
+def test_one_finding_marks_both_cuda_and_cudnn(gpurig):
+    machine = Machine.of({"from": ["server"]})
+    out = doctor(gpurig, machine, "--stack", "tensorflow==1.3", check=1).stdout
+    assert re.search(r"✗ CUDA +not found.*\n  ✗ cuDNN +not found", out)
+    assert out.count("[library-missing]") == 1
+
+
 def test_a_terminal_gets_colour_and_lines_that_fit(gpurig, tmp_path):
     machine = machines.broken("dkms-gcc11-kernel-gcc12")
     machine.write(tmp_path / "root")

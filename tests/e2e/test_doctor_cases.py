@@ -36,6 +36,7 @@ def test_the_cause_comes_first_and_goes_with_the_repair(gpurig, tmp_path, name):
     assert (first["id"], first["severity"]) == expected, shown(report)
     others = set(ids(report, "error")) - {case["finds"]}
     assert others == set(case.get("also", [])), shown(report)
+    assert ids(report, "error", "warning").count(case["finds"]) <= 1, shown(report)
     assert first["evidence"] and first["fix"], shown(report)
     text = "\n".join([first["summary"], *first["evidence"], *first["fix"]])
     for words in case.get("says", []):

@@ -89,6 +89,7 @@ def test_a_stack_is_read_as_a_requirement(gpurig, root, wish, version, cuda):
     ("words", "said"),
     [
         (["--python", "/absent"], "there is no Python at '/absent'"),
+        (["--stack", "tensorflwo==1.3"], "nothing is known of what 'tensorflwo' needs"),
         (["--stack", "==1.3"], "is not a requirement"),
         (["--stack", "torch==latest"], "is not a requirement"),
     ],

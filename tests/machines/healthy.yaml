@@ -116,3 +116,9 @@ image-with-nodes-left-in-it:
   from: [ubuntu]
   files: {/dev/nvidia0: "", /dev/nvidiactl: ""}
   verdict: cpu
+
+# PyTensor has no device but the CPU, so neither its build nor this setting is a fault.
+pytensor-beside-an-idle-gpu:
+  from: [server, venv, {wheel: {name: pytensor, version: 2.26.4}}]
+  env: {PYTENSOR_FLAGS: "floatX=float32,device=cpu"}
+  verdict: cpu

@@ -8,6 +8,7 @@ struct chain_link {
     enum tri present;
     char *name;   /* brief, for one line: "CUDA 12.9", "torch 2.9.1"; NULL if nothing is there */
     char *detail; /* where it comes from: "pip wheels"; or why it is absent; or NULL */
+    bool wanted;  /* a framework asks for it in vain */
 };
 
 /* How to ask one installed framework for a live computation. */

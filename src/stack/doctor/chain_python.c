@@ -36,6 +36,7 @@ static void fill_link(struct chain_link *link, const struct framework_facts *fra
         link->detail = library->owner ? xstrdup("pip wheels") : path_parent(library->path);
     } else if (lacks(framework, stem)) {
         link->present = TRI_NO;
+        link->wanted = true;
         link->detail = xasprintf("%s needs %s", framework->module, wanted ?: "it");
     } else if (wanted && (framework->has_native_files || framework->dist->wish)) {
         link->present = TRI_YES;

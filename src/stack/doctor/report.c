@@ -51,6 +51,9 @@ static const char *mark_of(const struct chain *chain, enum link link, const json
     json_array_foreach (findings, i, finding)
         if (report_link(finding) == link && !report_is(finding, SEVERITY_INFO))
             return json_get_text(finding, "severity");
+    /* One finding may tell of CUDA's libraries and of cuDNN together. */
+    if (link == LINK_CUDNN && chain->links[link].wanted && chain->links[LINK_CUDA].wanted)
+        return mark_of(chain, LINK_CUDA, findings);
     enum tri present = chain->links[link].present;
     return present == TRI_YES ? "ok" : present == TRI_NO ? "absent" : "unknown";
 }

@@ -116,9 +116,10 @@ static void library_mismatch(const struct facts *facts, struct findings *out)
 static void library_missing(const struct facts *facts, struct findings *out)
 {
     const struct driver_facts *driver = &facts->driver;
-    /* A copy of a machine that lacks NVML too may simply have been taken without libraries. */
+    /* A copy of a machine that lacks NVML or glibc too may simply have been taken without
+     * libraries. */
     if (driver->loaded != TRI_YES || driver->libcuda_copies.len || facts->container.inside ||
-        (facts->root.dir && !driver->nvml.path))
+        (facts->root.dir && !(driver->nvml.path && facts->os.glibc)))
         return;
     struct finding *finding =
         found(out, SEVERITY_ERROR, "The driver was installed without libcuda");

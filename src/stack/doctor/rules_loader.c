@@ -30,6 +30,16 @@ static const struct dist *find_negligent_wheel(const struct scene *scene)
     return wheel && wheel->info ? wheel : NULL;
 }
 
+/* The cure for a toolkit that is surely wanting brings its lesser libraries along. */
+static bool surely_lacks_toolkit(const struct framework_facts *framework)
+{
+    VEC_EACH (fault, &framework->faults)
+        if (fault->kind == FAULT_MISSING && !fault->doubtful &&
+            (starts_with(fault->name, "libcudart") || starts_with(fault->name, "libcublas")))
+            return true;
+    return false;
+}
+
 static const char *cause_of_missing(const struct scene *scene)
 {
     const struct facts *facts = scene->facts;
@@ -45,6 +55,9 @@ static const char *cause_of_missing(const struct scene *scene)
         return "library-not-on-loader-path";
     if (scene_names(scene, "libmkl"))
         return "mkl-abi";
+    if (scene->fault->doubtful && !scene_names(scene, "libcudnn") &&
+        surely_lacks_toolkit(scene->framework))
+        return NULL;
     return scene->fault->copies.len ? "soname-version-mismatch" : "library-missing";
 }
 
@@ -114,8 +127,15 @@ static const struct library *stranded_sibling(const struct framework_facts *fram
     return NULL;
 }
 
-/* A foreign copy may load well and fail later; half of a wheel from elsewhere nearly always does.
- */
+static bool is_at_fault(const struct framework_facts *framework, const struct library *library)
+{
+    VEC_EACH (fault, &framework->faults)
+        if (streq(fault->loaded.path, library->path))
+            return true;
+    return false;
+}
+
+/* A foreign copy may load well and fail later; half a wheel from elsewhere nearly always does. */
 static void quiet_shadows(const struct facts *facts, struct findings *out)
 {
     VEC_EACH (framework, &facts->python->frameworks) {
@@ -125,7 +145,8 @@ static void quiet_shadows(const struct facts *facts, struct findings *out)
                                 version_in_series(loser->version, winner->version);
             bool differs = winner->size != loser->size ||
                            !version_in_series(loser->version, winner->version ?: "");
-            if (same_version || winner->owner || facts->has_gpu == TRI_NO)
+            if (same_version || winner->owner || facts->has_gpu == TRI_NO ||
+                is_at_fault(framework, winner))
                 continue;
             const struct library *sibling = stranded_sibling(framework, shadow);
             struct finding *finding =

@@ -102,6 +102,19 @@ static struct driver_library first_copy(struct facts *facts, const struct strv *
     return (struct driver_library){0};
 }
 
+/* A partial copy may have libcuda.so.550.54 without the link that ldconfig gives the newest. */
+static void add_unlinked(const struct root *root, const char *soname, struct strv *candidates)
+{
+    AUTO(strv_release) struct strv files = {0};
+    int stem = (int)(strrchr(soname, '.') - soname);
+    for (size_t i = 0; i < ARRAY_LEN(system_dirs); i++) {
+        AUTO(freep) char *pattern = xasprintf("%.*s.[1-9][0-9][0-9].*", stem, soname);
+        root_glob_in(root, system_dirs[i], pattern, &files);
+    }
+    for (size_t i = files.len; i-- > 0;)
+        strv_add(candidates, files.items[i]);
+}
+
 /* What the loader would take; or, if that is not the driver's, what it should have taken. */
 static struct driver_library find_library(struct facts *facts, const struct loader *loader,
                                           const char *soname)
@@ -115,6 +128,8 @@ static struct driver_library find_library(struct facts *facts, const struct load
     /* WSL writes its entry into the cache as it starts, so a disk at rest may have none. */
     if (facts->os.wsl && (winner.path || !loader->host->has_cache))
         strv_add_owned(&candidates, path_join("/usr/lib/wsl/lib", soname));
+    if (facts->root.dir && !loader->host->has_cache)
+        add_unlinked(&facts->root, soname, &candidates);
 
     struct driver_library library = first_copy(facts, &candidates);
     library.by_variable = winner.via == VIA_LIBRARY_PATH && streq(library.path, winner.path);

@@ -95,16 +95,33 @@ static bool is_linked(const struct load_fault *fault)
     return fault->kind > FAULT_DAMAGED;
 }
 
-/* Whether only our list of a framework's needs, and none of its files, asks for a lesser library.
- */
-static bool is_doubtful(const struct framework_facts *framework, const struct loader *loader,
-                        const struct load_fault *fault)
+/* Whether the right libcudart is on the machine, found or not. */
+static bool has_runtime(const struct framework_facts *framework)
+{
+    VEC_EACH (fault, &framework->faults)
+        VEC_EACH (copy, &fault->copies)
+            if (copy->cures && starts_with(fault->name, "libcudart"))
+                return true;
+    return framework_library(framework, "libcudart");
+}
+
+/* Whether a library that is nowhere on the machine may never be asked for. */
+static bool is_doubtful(const struct facts *facts, const struct framework_facts *framework,
+                        const struct loader *loader, const struct load_fault *fault)
 {
     struct known_library known;
-    if (fault->kind != FAULT_MISSING || !known_library(fault->name, &known) ||
-        !mentions(known.stem, WORDS("fft", "solver", "sparse")))
+    if (fault->kind != FAULT_MISSING || !known_library(fault->name, &known) || is_linked(fault))
         return false;
-    return !is_linked(fault) && !framework_mentions(framework, loader, known.folder);
+    /* It is opened only for a GPU, and there may be none. */
+    if (facts->has_gpu == TRI_UNKNOWN && !framework->dist->wish)
+        return true;
+    /* A copy without the framework's own libraries may show a toolkit by its runtime alone. */
+    bool partial = facts->root.dir && !framework->has_native_files && !framework->dist->wish;
+    if (partial && streq(known.stem, "libcublas") && has_runtime(framework))
+        return true;
+    /* Only our list of a framework's needs, and none of its files, asks for a lesser library. */
+    return mentions(known.stem, WORDS("fft", "solver", "sparse")) &&
+           !framework_mentions(framework, loader, known.folder);
 }
 
 static bool is_known(const struct framework_facts *framework, const struct library_fault *fault)
@@ -136,7 +153,7 @@ static void add_fault(struct facts *facts, struct framework_facts *framework,
         return;
     if (fault.name && fault.kind != FAULT_EXECUTABLE_STACK)
         library_find_copies(facts, loader, &fault);
-    fault.doubtful = !fault.copies.len && is_doubtful(framework, loader, seen);
+    fault.doubtful = !fault.copies.len && is_doubtful(facts, framework, loader, seen);
     VEC_PUSH(&framework->faults, fault);
 }
 

@@ -138,5 +138,10 @@ static void read_conf(const struct root *root, const char *path, struct strv *se
 void ldcache_configured_dirs(const struct root *root, struct strv *out)
 {
     AUTO(strv_release) struct strv seen = {0};
-    read_conf(root, "/etc/ld.so.conf", &seen, out);
+    AUTO(strv_release) struct strv files = {0};
+    /* A partial copy may lack the main file, which everywhere includes the others. */
+    bool partial = root->dir && !root_exists(root, "/etc/ld.so.conf");
+    root_glob(root, partial ? "/etc/ld.so.conf.d/*.conf" : "/etc/ld.so.conf", &files);
+    VEC_EACH (file, &files)
+        read_conf(root, *file, &seen, out);
 }

@@ -54,6 +54,19 @@ static void read_kernel(struct facts *facts)
               (!os->kernel && root_exists(&facts->root, "/usr/lib/wsl/lib"));
 }
 
+/* The latest of the symbol versions in a C library, which is that of its release or just before. */
+static const char *newest_symbol_version(struct facts *facts, const struct buf *bytes)
+{
+    static const char mark[] = "GLIBC_2.";
+    const char *at = buf_str(bytes), *end = at + bytes->len;
+    int newest = 0;
+    while ((at = memmem(at, (size_t)(end - at), mark, strlen(mark)))) {
+        at += strlen(mark);
+        newest = LARGER(newest, number_in(at));
+    }
+    return newest ? facts_keep(facts, xasprintf("2.%d", newest)) : NULL;
+}
+
 static const char *glibc_version(struct facts *facts)
 {
     const char *path = facts_find(facts, WORDS("/lib64/libc.so.6", "/lib/*64*-linux-gnu/libc.so.6",
@@ -69,7 +82,8 @@ static const char *glibc_version(struct facts *facts)
     static const char mark[] = "release version ";
     AUTO(buf_release) struct buf bytes = {0};
     root_read(&facts->root, path, MAX_LIBC_BYTES, &bytes);
-    return facts_version_in(facts, memmem(buf_str(&bytes), bytes.len, mark, sizeof mark - 1));
+    const char *banner = memmem(buf_str(&bytes), bytes.len, mark, sizeof mark - 1);
+    return facts_version_in(facts, banner) ?: newest_symbol_version(facts, &bytes);
 }
 
 static void read_cpu(struct facts *facts)

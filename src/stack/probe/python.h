@@ -122,6 +122,10 @@ struct python_request {
 
 /* Fills facts->python, after facts_probe. Fails only on a request that makes no sense. */
 MUST_USE struct error *python_probe(struct facts *facts, const struct python_request *request);
+
+/* Refuses a requirement that no rule would look at, so that a slip is not taken for a pass. */
+MUST_USE struct error *python_check_wish(const char *wish);
+
 void python_facts_free(struct python_facts *python);
 
 /* The first distribution whose name matches a shell pattern, or NULL. */

@@ -93,6 +93,18 @@ static void add_conda(struct facts *facts, const char *entry)
         VEC_PUSH(&facts->python->dists, dist);
 }
 
+struct error *python_check_wish(const char *wish)
+{
+    AUTO(facts_release) struct facts scratch = {0};
+    const char *name = normal_name(&scratch, wish, strspn(wish, NAME_CHARACTERS));
+    if (!*name || framework_of_dist(name) || streq(name, "numpy") || streq(name, "mkl") ||
+        streq(name, "pygpu") || streq(name, "torchvision") || streq(name, "torchaudio") ||
+        starts_with(name, "nvidia-"))
+        return NULL;
+    return error_hint(error_new(ERR_USAGE, "nothing is known of what '%s' needs", name),
+                      "--stack takes torch, tensorflow, jax, cupy, chainer, theano or pytensor");
+}
+
 static struct error *add_wish(struct facts *facts, const char *wish)
 {
     size_t len = strspn(wish, NAME_CHARACTERS);
