@@ -59,3 +59,36 @@ glibc-known-from-its-symbols:
     /lib64/libc.so.6: {elf: {defines: [a@GLIBC_2.4, b@GLIBC_<libc>]}}
   fault: {with: {libc: "2.41"}}
   finds: execstack-refused
+
+list-of-packages-with-an-old-cudnn:
+  from: [server, venv]
+  with: {listed: 9.8.0.87}
+  files:
+    <site>/jaxlib-0.6.2.dist-info/METADATA: ""
+    <site>/jax_cuda12_plugin-0.6.2.dist-info/METADATA: ""
+    <site>/nvidia_cudnn_cu12-<listed>.dist-info/METADATA: ""
+  fault: {with: {listed: 9.1.0.70}}
+  finds: cudnn-older-than-build
+  says: [9.1.0.70]
+
+cupy-and-a-toolkit-of-one-library:
+  from: [server, venv]
+  with: {for: "12"}
+  env: {LD_LIBRARY_PATH: /usr/local/cuda-12.2/lib64}
+  files:
+    <site>/cupy_cuda<for>x-13.3.0.dist-info/METADATA: ""
+    /usr/local/cuda-12.2/lib64/libcudart.so.12: {elf: {}}
+  fault: {with: {for: "11"}}
+  finds: soname-version-mismatch
+
+glibc-known-by-its-name-alone:
+  args: [--python, /opt/venv]
+  with: {site: /opt/venv/lib/python3.10/site-packages, libc: "2.28"}
+  files:
+    /opt/venv/pyvenv.cfg: "version = 3.10.12\n"
+    <site>/torch/version.py: "__version__ = '2.7.0'\ncuda = None\n"
+    <site>/torch/lib/libtorch_cpu.so: {elf: {uses: {libm.so.6: [f@GLIBC_2.27]}}}
+    /lib64/libc-<libc>.so: {elf: {soname: libc.so.6}, links: [libc.so.6]}
+  fault: {with: {libc: "2.17"}}
+  finds: glibc-too-old
+  says: ["2.27", "2.17"]

@@ -52,6 +52,8 @@ PRINTF(2, 3) static struct finding *report(const struct scene *scene, const char
         evidence(finding, "%s needs %s", fault->by, fault->detail);
     if (fault->loaded.path)
         evidence_of_choice(finding, &fault->loaded);
+    else if (fault->loaded.version)
+        evidence(finding, "the wheel of %s is %s", fault->name, fault->loaded.version);
     if (scene->cure)
         evidence(finding, "%s would do", scene->cure->path);
     else if (fault->kind == FAULT_MISSING && fault->copies.len)

@@ -17,6 +17,11 @@ bool framework_owns(const struct framework_facts *framework, const struct loaded
            starts_with(path_name(object->path), "libtorch");
 }
 
+bool framework_is_hollow(const struct facts *facts, const struct framework_facts *framework)
+{
+    return facts->root.dir && !framework->has_native_files && !framework->dist->wish;
+}
+
 bool framework_mentions(const struct framework_facts *framework, const struct loader *loader,
                         const char *text)
 {
@@ -195,7 +200,11 @@ static void import_cupy(const struct import *import)
     open_entries(import, import->framework->site,
                  "cupy/_core/core.*so cupy/core/core.*so cupy_backends/cuda/api/runtime.*so "
                  "cupy_backends/cuda/libs/nvrtc.*so");
-    open_by_name(import, "nvrtc", "libnvrtc");
+    /* A partial copy may show a toolkit by its runtime alone. */
+    bool by_runtime = framework_is_hollow(import->facts, import->framework) &&
+                      facts_find(import->facts, WORDS("/usr/local/cuda*/lib64/libcudart.so*")) &&
+                      !facts_find(import->facts, WORDS("/usr/local/cuda*/lib64/libnvrtc.so*"));
+    open_by_name(import, "nvrtc", by_runtime ? "libcudart" : "libnvrtc");
 }
 
 /* libcudnn is a small front that opens its parts by name, so they too can come from elsewhere. */

@@ -95,6 +95,21 @@ static bool is_linked(const struct load_fault *fault)
     return fault->kind > FAULT_DAMAGED;
 }
 
+/* Whether NVIDIA's wheels would supply the framework, and this copy is a mere list of packages. */
+static bool wheels_left_out(const struct facts *facts, const struct framework_facts *framework)
+{
+    const struct python_facts *python = facts->python;
+    if (!framework_is_hollow(facts, framework) || !framework->finds_wheels || python->recorded.len)
+        return false;
+    VEC_EACH (site, &python->sites) {
+        AUTO(freep) char *dir = path_join(*site, "nvidia");
+        if (root_exists(&facts->root, dir))
+            return false;
+    }
+    return python_dist(python, "nvidia-cu*") ||
+           (streq(framework->module, "jax") && python_dist(python, "jax-cuda*"));
+}
+
 /* Whether the right libcudart is on the machine, found or not. */
 static bool has_runtime(const struct framework_facts *framework)
 {
@@ -115,9 +130,9 @@ static bool is_doubtful(const struct facts *facts, const struct framework_facts 
     /* It is opened only for a GPU, and there may be none. */
     if (facts->has_gpu == TRI_UNKNOWN && !framework->dist->wish)
         return true;
-    /* A copy without the framework's own libraries may show a toolkit by its runtime alone. */
-    bool partial = facts->root.dir && !framework->has_native_files && !framework->dist->wish;
-    if (partial && streq(known.stem, "libcublas") && has_runtime(framework))
+    /* A partial copy may show a toolkit by its runtime alone. */
+    if (framework_is_hollow(facts, framework) && streq(known.stem, "libcublas") &&
+        has_runtime(framework))
         return true;
     /* Only our list of a framework's needs, and none of its files, asks for a lesser library. */
     return mentions(known.stem, WORDS("fft", "solver", "sparse")) &&
@@ -153,8 +168,31 @@ static void add_fault(struct facts *facts, struct framework_facts *framework,
         return;
     if (fault.name && fault.kind != FAULT_EXECUTABLE_STACK)
         library_find_copies(facts, loader, &fault);
+    if (fault.kind == FAULT_MISSING && !fault.copies.len && wheels_left_out(facts, framework))
+        return;
     fault.doubtful = !fault.copies.len && is_doubtful(facts, framework, loader, seen);
     VEC_PUSH(&framework->faults, fault);
+}
+
+/* Where a partial copy leaves out a part of glibc, its release still tells what that lacks. */
+static void check_absent_glibc(struct facts *facts, struct framework_facts *framework,
+                               const struct loader *loader)
+{
+    VEC_EACH (it, &loader->objects) {
+        VEC_EACH (version, &(*it)->elf->required) {
+            const char *minor = skip_prefix(version->name, "GLIBC_2.");
+            if (!minor || version->weak || loader_lookup(loader, version->file) ||
+                version_part(minor, 0) <= version_part(facts->os.glibc, 1))
+                continue;
+            struct library_fault fault = {.kind = FAULT_VERSION,
+                                          .name = keep(facts, version->file),
+                                          .detail = keep(facts, version->name),
+                                          .by = keep(facts, (*it)->path),
+                                          .linked = true};
+            VEC_PUSH(&framework->faults, fault);
+            return;
+        }
+    }
 }
 
 /* A cuDNN that is older than the build loads without complaint, and is refused later. */
@@ -162,6 +200,10 @@ static void check_cudnn(struct facts *facts, struct framework_facts *framework,
                         const struct loader *loader)
 {
     const struct library *cudnn = framework_library(framework, "libcudnn");
+    const struct dist *wheel = python_dist(facts->python, "nvidia-cudnn-cu*");
+    struct library listed = {.name = "libcudnn.so", .version = wheel ? wheel->version : NULL};
+    if (!cudnn && wheels_left_out(facts, framework))
+        cudnn = &listed;
     if (!cudnn || !cudnn->version || !framework->cudnn || !strchr(cudnn->version, '.'))
         return;
     const char *wanted = facts_keep(facts, xasprintf("%d.%d", version_part(framework->cudnn, 0),
@@ -175,45 +217,6 @@ static void check_cudnn(struct facts *facts, struct framework_facts *framework,
     VEC_EACH (copy, &fault.copies)
         copy->cures = streq(copy->name, cudnn->name) && version_at_least(copy->version, wanted);
     VEC_PUSH(&framework->faults, fault);
-}
-
-/* PyTorch also keeps its list of targets as text, for torch.cuda.get_arch_list(). */
-static void read_listed_codes(const struct loaded *object, struct gpu_codes *out)
-{
-    struct cursor at = elf_file_find_text(object->elf, "sm_");
-    const char *text = at.failed ? NULL : cursor_string(&at);
-    if (text && strchr(text, ' ') && !text[strspn(text, "sm_compute0123456789af ")])
-        gpu_codes_parse(text, out);
-}
-
-/* The kernels that count are those of the framework's own file that has the most. */
-static void read_codes(struct facts *facts, struct framework_facts *framework,
-                       const struct loader *loader)
-{
-    const struct loaded *best = NULL;
-    struct elf_span largest = {0};
-    VEC_EACH (it, &loader->objects) {
-        struct elf_span span = elf_file_section((*it)->elf, ".nv_fatbin");
-        bool likely = !largest.size && starts_with(path_name((*it)->path), "libtorch_cuda.");
-        if (framework_owns(framework, *it) && (span.size > largest.size || likely)) {
-            best = *it;
-            largest = span;
-        }
-    }
-    AUTO(gpu_codes_release) struct gpu_codes codes = {0};
-    AUTO(closep) int fd = best ? root_open(&facts->root, best->path) : -1;
-    if (fd < 0 || !fatbin_read(fd, largest, &codes))
-        return;
-    if (!largest.size)
-        read_listed_codes(best, &codes);
-    gpu_codes_keep_general(&codes);
-    if (!codes.len)
-        return;
-    gpu_codes_release(&framework->codes);
-    framework->codes = TAKE_STRUCT(codes);
-    framework->codes_source = facts_keep(facts, root_realpath(&facts->root, best->path));
-    if (!framework->gpu_build)
-        framework->gpu_build = TRI_YES;
 }
 
 /* The runtime that a build is linked to outranks any table's word on its CUDA. */
@@ -241,6 +244,8 @@ void framework_review(struct facts *facts, struct framework_facts *framework,
     list_libraries(facts, framework, loader);
     VEC_EACH (fault, &loader->faults)
         add_fault(facts, framework, loader, fault);
+    if (facts->os.glibc && framework->has_native_files)
+        check_absent_glibc(facts, framework, loader);
     check_cudnn(facts, framework, loader);
-    read_codes(facts, framework, loader);
+    framework_read_codes(facts, framework, loader);
 }

@@ -11,6 +11,7 @@ sources += files(
   'facts.c',
   'fatbin.c',
   'framework.c',
+  'framework_codes.c',
   'framework_libraries.c',
   'framework_load.c',
   'framework_review.c',

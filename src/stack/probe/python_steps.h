@@ -41,3 +41,10 @@ char *library_in_wheels(const struct facts *facts, const struct framework_facts 
 /* Fills the fault's `copies` from every folder in which such libraries tend to be. */
 void library_find_copies(struct facts *facts, const struct loader *loader,
                          struct library_fault *fault);
+
+/* Whether this is a copy of a machine that has the framework's name but none of its libraries. */
+bool framework_is_hollow(const struct facts *facts, const struct framework_facts *framework);
+
+/* Replaces what the tables say of its GPU code with what its loaded files hold, if any. */
+void framework_read_codes(struct facts *facts, struct framework_facts *framework,
+                          const struct loader *loader);
