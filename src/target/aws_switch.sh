@@ -1,7 +1,9 @@
 # shellcheck shell=sh
 # The dead-man's switch: powers off at the time in $SWITCH, or at once if that cannot be read.
 mkdir -p "${SWITCH%/*}"
-test -e "$SWITCH" || echo "$UNTIL" >"$SWITCH"
+# The agent is started only in the first boot, so after any other there is nothing to wait for.
+test -e "$SWITCH" && UNTIL=0
+echo "$UNTIL" >"$SWITCH"
 # shellcheck disable=SC2016 # for the inner shell; systemd turns $$ into $
 wait='while read -r t <"$$0" && [ "$$(date +%s)" -lt "$$t" ]; do sleep 1; done'
 # An agent that hangs would hold up the shutdown.

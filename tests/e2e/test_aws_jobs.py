@@ -52,6 +52,9 @@ def test_a_first_run_sets_up_runs_and_leaves_nothing(gpurig, cloud):
         assert said in done.stderr
     [machine] = cloud.machines
     assert not machine.is_live
+    on_record = [call for call in cloud.calls("s3:*") if "record" in call.params.get("Key", "")]
+    sent = [call.operation for call in on_record if call.caller == "client" and not call.error]
+    assert sent.count("GetObject") <= sum(call.operation == "PutObject" for call in on_record)
     account = Account(gpurig, cloud)
     account.wait_until_nothing_bills()
 
@@ -269,14 +272,21 @@ def test_a_machine_thought_dead_commits_nothing_and_ends_itself(gpurig, cloud, a
     assert record["snapshots"] == []
 
 
-@pytest.mark.parametrize("signal", ["KILL", "STOP"], ids=["killed", "hung"])
-def test_the_switch_ends_a_machine_whose_agent_fails(gpurig, cloud, account, signal):
+MISHAPS = {
+    "killed": "systemctl kill --signal=KILL gpurig-agent",
+    "hung": "systemctl kill --signal=STOP gpurig-agent",
+    "rebooted": "systemctl reboot --force",
+}
+
+
+@pytest.mark.parametrize("mishap", MISHAPS)
+def test_the_switch_ends_a_machine_whose_agent_fails(gpurig, cloud, account, mishap):
     job = account.start(*UNCHECKED, "--", "sleep", "600")
     account.wait_for(job, "running")
     [machine] = cloud.machines
     [switch] = machine.guest.path("/var/lib/gpurig").glob("until-*")
-    machine.guest.run(f"systemctl kill --signal={signal} gpurig-agent", "root", check=None)
-    if signal == "STOP":
+    machine.guest.run(MISHAPS[mishap], "root", check=None)
+    if mishap == "hung":
         assert time.time() < int(switch.read_text()) <= time.time() + 10 * 60
         switch.write_text(f"{int(time.time()) + 2}\n")  # as if those minutes had nearly passed
 
