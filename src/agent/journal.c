@@ -41,6 +41,8 @@ static void say(void *context, enum note_level level, const char *topic, const c
     pthread_mutex_lock(&journal->lock);
     event_format(&(struct event){clock_wall_ms(), journal->log_len, level, topic, safe}, &line);
     append(journal, "events", &line, false);
+    /* A store that buffers must not let later output overtake it. */
+    error_free(journal->store->ops->flush(journal->store));
     pthread_mutex_unlock(&journal->lock);
 }
 

@@ -35,6 +35,7 @@ void notice_give(struct notice *notice, int signal_number)
     VEC_EACH (member, &family) { /* parents come before their children */
         bool below_handler = has_member(&covered, member->parent);
         bool handles = member->catches_term && !is_bystander(member->name);
+        notice->inner_trap |= member->catches_term && !handles && member->parent != getpid();
         if (below_handler || handles)
             VEC_PUSH(&covered, *member);
         if (handles && !below_handler)

@@ -11,6 +11,7 @@
 
 struct notice {
     struct family handlers; /* told, and not yet known to have ended */
+    bool inner_trap;        /* a shell that the script started has a trap of its own */
     bool saved; /* there were handlers, all ended with status 0, and nothing else wrote */
 };
 

@@ -222,7 +222,7 @@ static void see_off(struct shell *shell)
 
     /* Our trap may have come between any two commands of a script that knows nothing of signals. */
     shell->end.clean = (shell->notice.saved && !shell->notice.handlers.len) ||
-                       (shell->end.status == 0 && !trapped);
+                       (shell->end.status == 0 && (!trapped || shell->notice.inner_trap));
     if (trapped && !shell->end.interrupted && shell->end.status == 0)
         shell->end =
             (struct script_end){.status = 128 + SIGTERM, .steady_ms = shell->end.steady_ms};

@@ -1,5 +1,7 @@
 #include "watch/watch.h"
 
+#include <string.h>
+
 #include "base/clock.h"
 #include "watch/reconcile.h"
 
@@ -51,6 +53,14 @@ struct error *watch_submit(struct target *target, struct job *job)
     return act(target, job, decision.action);
 }
 
+/* The next agent says it too, but only a boot later. */
+static void tell_of_lost_machine(const struct target *target, const struct record *record)
+{
+    if (record->hire.terms && record->reason)
+        note(target->notes, NOTE_INFO, "job", "%s needs a new machine: %.*s", record->id,
+             (int)strcspn(record->reason, "\n"), record->reason);
+}
+
 /* `stalled` is NULL where launching is allowed. */
 static struct error *take_steps(struct target *target, struct job *job, bool *stalled)
 {
@@ -72,6 +82,8 @@ static struct error *take_steps(struct target *target, struct job *job, bool *st
             continue;
         }
         TRY(err);
+        if (decision.changed && decision.action == ACTION_LAUNCH)
+            tell_of_lost_machine(target, &job->record);
         TRY(act(target, job, decision.action));
         if (decision.action == ACTION_TERMINATE && !terminated)
             terminated = true; /* one more look, to see it gone */

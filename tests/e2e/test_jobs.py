@@ -81,6 +81,17 @@ def test_a_program_saves_on_stop_whatever_wraps_it(gpurig, run):
     assert gpurig("resume", job.id).stdout.startswith("from 7\n")
 
 
+@pytest.mark.parametrize("run", [". ./train.sh", "bash train.sh"])
+def test_a_shell_script_may_save_in_a_trap(gpurig, run):
+    script = "cat step && exit; trap 'echo 7 >step; exit 0' TERM; echo up; sleep 600 & wait"
+    (gpurig.cwd / "train.sh").write_text(script)
+    write_job(gpurig.cwd, run, keep_quiet="1h")
+    job = Job(gpurig)
+    job.wait_for_log("up")
+    gpurig("stop", job.id)
+    assert gpurig("resume", job.id).stdout == "7\n"
+
+
 def test_a_helper_that_ends_well_does_not_vouch_for_the_trainer(gpurig):
     (gpurig.cwd / "helper.py").write_text(SAVES_ON_TERM)
     trainer = "import time; open('model', 'w'); print('training'); time.sleep(600)"

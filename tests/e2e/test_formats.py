@@ -1,0 +1,33 @@
+"""What any release has stored opens whole in this one: see tests/formats/README.md."""
+
+import shutil
+
+import pytest
+
+from support.jobs import files_in
+from support.runner import ROOT
+
+VERSIONS = sorted(path for path in (ROOT / "tests/formats").iterdir() if path.is_dir())
+
+
+@pytest.mark.parametrize("stored", VERSIONS, ids=lambda path: path.name)
+def test_a_stored_job_lists_shows_pulls_and_resumes(gpurig, stored):
+    shutil.copytree(stored, gpurig.state, dirs_exist_ok=True)
+    row = next(row for row in gpurig.json("ps") if row["name"] == "stopped")
+    assert (row["state"], row["attempt"], row["target"]) == ("stopped", 1, "local")
+
+    logs = gpurig("logs", "stopped")
+    assert logs.stdout == "began\n"
+    assert "programs still running" in logs.stderr
+    gpurig("pull", "stopped", "--out", "../out")
+    assert files_in(gpurig.cwd / "../out") == {"ckpt/step": "7\n"}
+    assert (gpurig.cwd / "../out/latest").is_symlink()
+
+    assert gpurig("resume", "stopped", "--out", "../out").stdout == "7\nsent\ndata\nhello\n"
+
+
+@pytest.mark.parametrize("stored", VERSIONS, ids=lambda path: path.name)
+def test_a_stored_rental_keeps_its_cost(gpurig, stored):
+    shutil.copytree(stored, gpurig.state, dirs_exist_ok=True)
+    [row] = gpurig.json("cost")["rows"]
+    assert (row["name"], round(row["machine_usd"] * 60, 2)) == ("rented", 0.18)
