@@ -192,6 +192,7 @@ static struct error *cmd_cost(struct call *call)
 
     AUTO(index_freep) struct index *index = NULL;
     TRY(index_open(&index));
+    TRY(refresh_if_new(index, call_flag(call, "refresh")));
     TRY(refresh_index(index, &(struct refresh){0}));
     AUTO(ledger_release) struct ledger ledger = {0};
     TRY(ledger_read(&ledger));
@@ -216,6 +217,7 @@ const struct verb verb_cost = {
     .options =
         (const struct option_row[]){
             {"by", 0, "WHAT", "a row for each job (the default), day or cloud"},
+            {"refresh", 0, NULL, "first find the jobs that other computers started"},
             {"csv", 0, NULL, "print CSV"},
             OPTION_JSON,
             {0},

@@ -45,6 +45,7 @@ static struct error *cmd_watch(struct call *call)
                        "--interval"));
     AUTO(index_freep) struct index *index = NULL;
     TRY(index_open(&index));
+    TRY(refresh_if_new(index, call_flag(call, "refresh")));
 
     AUTO(clouds_release) struct clouds clouds = {0};
     AUTO(strv_release) struct strv told = {0};
@@ -67,6 +68,7 @@ const struct verb verb_watch = {
     .examples = "gpurig watch\ngpurig watch --once",
     .options =
         (const struct option_row[]){
+            {"refresh", 0, NULL, "first find the jobs that other computers started"},
             {"once", 0, NULL, "look once, as from cron"},
             {"interval", 0, "TIME", "between looks (10s)"},
             {0},

@@ -136,3 +136,15 @@ struct error *refresh_index(struct index *index, const struct refresh *refresh)
     }
     return NULL;
 }
+
+static void note_any(void *any, UNUSED const struct index_row *row)
+{
+    *(bool *)any = true;
+}
+
+struct error *refresh_if_new(struct index *index, bool asked)
+{
+    bool any = false;
+    TRY(index_recent(index, 1, note_any, &any));
+    return asked || !any ? refresh_index(index, &(struct refresh){.everything = true}) : NULL;
+}

@@ -20,3 +20,6 @@ struct refresh {
 
 /* A target that does not answer is a warning, unless it was named to be read whole. */
 MUST_USE struct error *refresh_index(struct index *index, const struct refresh *refresh);
+
+/* Reads the stores whole if `asked`, or if the index knows of no job at all. */
+MUST_USE struct error *refresh_if_new(struct index *index, bool asked);

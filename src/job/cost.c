@@ -15,6 +15,7 @@ void cost_add(struct cost *sum, struct cost part)
     sum->storage += part.storage;
     sum->transfer += part.transfer;
     sum->spot_saved += part.spot_saved;
+    sum->at_risk += part.at_risk;
 }
 
 double cost_total(struct cost cost)
@@ -63,6 +64,7 @@ static struct cost rental_cost(const struct hire *hire, const struct rental *ren
         .address = billed_hours * rental->usd.address,
         .transfer = starts_here ? gigabytes(rental->bytes_moved) * hire->other_region_usd_gb : 0,
     };
+    cost.at_risk = is_free ? 0 : billed_hours * LARGER(rental->usd.bid - rental->usd.machine, 0);
     cost.spot_saved = LARGER(billed_hours * rental->usd.on_demand - cost.machine, 0);
     return cost;
 }
@@ -100,7 +102,8 @@ static int64_t budget_left_ms(const struct record *record, double usd_per_hour, 
 {
     if (!record->hire.terms || record->spec.limits.budget_usd <= 0 || usd_per_hour <= 0)
         return NEVER_MS;
-    double left_usd = record->spec.limits.budget_usd - cost_so_far(record, now_ms) -
+    struct cost spent = cost_between(record, 0, now_ms + 1);
+    double left_usd = record->spec.limits.budget_usd - cost_total(spent) - spent.at_risk -
                       gigabytes(newest_bytes(record)) * record->hire.internet_usd_gb;
     double left_ms = left_usd / usd_per_hour * HOUR_MS;
     return left_ms <= 0 ? 0 : left_ms >= (double)NEVER_MS ? NEVER_MS : (int64_t)left_ms;
@@ -108,7 +111,7 @@ static int64_t budget_left_ms(const struct record *record, double usd_per_hour, 
 
 static double current_usd_per_hour(const struct hire *hire)
 {
-    return hire->rentals.len ? rental_usd_per_hour(&hire->rentals.items[hire->rentals.len - 1])
+    return hire->rentals.len ? rental_most_usd_per_hour(&hire->rentals.items[hire->rentals.len - 1])
                              : hire->expected_usd_per_hour;
 }
 

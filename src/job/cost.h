@@ -14,6 +14,7 @@
 struct cost {
     double machine, disk, address, storage, transfer;
     double spot_saved; /* what the same hours would have cost more on demand */
+    double at_risk;    /* what they may have cost more, if spot prices rose to the bids */
 };
 
 void cost_add(struct cost *sum, struct cost part);

@@ -45,16 +45,23 @@ double rental_usd_per_hour(const struct rental *rental)
     return rental->usd.machine + rental->usd.disk + rental->usd.address;
 }
 
+double rental_most_usd_per_hour(const struct rental *rental)
+{
+    return rental_usd_per_hour(rental) + LARGER(rental->usd.bid - rental->usd.machine, 0);
+}
+
 static json_t *rental_to_json(const struct rental *rental)
 {
     const struct hourly *usd = &rental->usd;
-    json_t *json = json_pack("{sO?sO?s{sfsfsfsf}}", "offer", rental->offer, "request",
-                             rental->request, "usd_per_hour", "machine", usd->machine, "on_demand",
-                             usd->on_demand, "disk", usd->disk, "address", usd->address);
+    json_t *json =
+        json_pack("{sO?sO?s{sfsfsfsfsf}}", "offer", rental->offer, "request", rental->request,
+                  "usd_per_hour", "machine", usd->machine, "on_demand", usd->on_demand, "disk",
+                  usd->disk, "address", usd->address, "bid", usd->bid);
     json_set_int(json, "attempt", rental->attempt);
     json_set_text(json, "token", rental->token);
     json_set_text(json, "machine", rental->machine);
     json_set_int(json, "requested_ms", rental->requested_ms);
+    json_set_int(json, "resent_ms", rental->resent_ms);
     json_set_int(json, "began_ms", rental->began_ms);
     json_set_int(json, "ended_ms", rental->ended_ms);
     json_set_bool(json, "preempted", rental->preempted);
@@ -103,8 +110,10 @@ static struct rental rental_from_json(const json_t *json, struct fields *fields)
         .request = get_object(json, "request"),
         .machine = xstrdup(json_get_text(json, "machine")),
         .usd = {field_money(fields, usd, "machine"), field_money(fields, usd, "on_demand"),
-                field_money(fields, usd, "disk"), field_money(fields, usd, "address")},
+                field_money(fields, usd, "disk"), field_money(fields, usd, "address"),
+                field_money(fields, usd, "bid")},
         .requested_ms = field_large(fields, json, "requested_ms"),
+        .resent_ms = field_large(fields, json, "resent_ms"),
         .began_ms = field_large(fields, json, "began_ms"),
         .ended_ms = field_large(fields, json, "ended_ms"),
         .preempted = json_get_bool(json, "preempted"),

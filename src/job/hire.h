@@ -9,6 +9,7 @@
 /* In US dollars an hour, as they were when the machine was asked for. */
 struct hourly {
     double machine, on_demand, disk, address;
+    double bid; /* the most that `machine` can rise to; 0 if it is fixed */
 };
 
 /* One machine, from the intent to rent it until it is known to be gone. */
@@ -20,6 +21,7 @@ struct rental {
     char *machine;   /* the cloud's id for it, once known */
     struct hourly usd;
     int64_t requested_ms, began_ms;
+    int64_t resent_ms;    /* when the unanswered request was last to be sent again, or 0 */
     int64_t ended_ms;     /* 0 until the cloud has confirmed it */
     bool preempted;       /* the cloud took it back */
     uint64_t bytes_moved; /* between it and a store in another region */
@@ -56,7 +58,9 @@ void hire_drop_open_rental(struct hire *hire);
 /* Notes that the open rental's request was answered with this machine. */
 void rental_settle(struct rental *rental, const char *machine, int64_t began_ms);
 
+/* All in: at the price of its launch, and at its bid. */
 double rental_usd_per_hour(const struct rental *rental);
+double rental_most_usd_per_hour(const struct rental *rental);
 
 /* null if nothing is rented. */
 json_t *hire_to_json(const struct hire *hire);

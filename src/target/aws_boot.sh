@@ -10,6 +10,14 @@ mkdir -p "${agent%/*}"
 python3 -I -c "$FETCH" "$BUCKET" "$REGION" "$SHA256" "$agent"
 chown "$user" "$SWITCH"
 
+# Else the end of an SSH login would remove the job's shared memory, and an apt upgrade in `setup`
+# would restart the agent, which throws the switch.
+loginctl enable-linger "$user" || true
+if [ -d /etc/needrestart/conf.d ]; then
+    # shellcheck disable=SC2016 # Perl
+    echo '$nrconf{override_rc}{qr(^gpurig-)} = 0;' >/etc/needrestart/conf.d/gpurig.conf
+fi
+
 # The agent moves the switch's time on while it lives. It leaves a mark if the machine is to stay.
 systemd-run --quiet --unit=gpurig-agent --uid="$user" \
     -p StandardOutput=journal+console -p OOMPolicy=continue -p KillMode=mixed -p TimeoutStopSec=120 \

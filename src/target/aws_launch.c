@@ -11,6 +11,7 @@
 #include "target/ec2.h"
 
 #define RETRY_MS MINUTE_MS
+#define BID_FACTOR 1.2
 #define HOURS_PER_MONTH 730
 
 enum { PROFILE_TRIES = 24, PROFILE_WAIT_MS = 5000 };
@@ -182,11 +183,21 @@ static struct error *mark_region_used(struct store *store, const char *region)
     return store->ops->flush(store);
 }
 
-static struct hourly prices_of(const struct offer *offer, int disk_gb)
+static struct hourly prices_of(const struct offer *offer, int disk_gb, double bid)
 {
     struct aws_rates rates = aws_rates_in(offer->region);
     return (struct hourly){offer->usd_per_hour, offer->on_demand_usd_per_hour,
-                           disk_gb * rates.disk_gb_month / HOURS_PER_MONTH, rates.address_hour};
+                           disk_gb * rates.disk_gb_month / HOURS_PER_MONTH, rates.address_hour,
+                           bid};
+}
+
+/* A budget is counted at the bid, so under one the bid stays near the price. */
+static double bid_for(const struct record *record, const json_t *choice, const struct offer *offer)
+{
+    double most = json_number_value(json_object_get(choice, "max_usd_per_hour"));
+    if (record->spec.limits.budget_usd > 0 && !offer->estimate)
+        most = SMALLER(most, BID_FACTOR * offer->usd_per_hour);
+    return offer->spot ? most : 0;
 }
 
 /* What a new machine takes from the store before the job starts. */
@@ -208,15 +219,20 @@ static struct error *draft_intent(struct launch *launch, const json_t *choice,
     char *token = xasprintf("%s-%llx-%d", record->id, (unsigned long long)record->created_ms,
                             hire->requests + 1);
     int64_t now_ms = clock_wall_ms(), off_ms = switch_off_ms(record, now_ms);
-    struct order order = {record, choice, *offer, token, SMALLER(now_ms + BOOTING_MS, off_ms)};
+    struct order order = {record,
+                          choice,
+                          *offer,
+                          token,
+                          bid_for(record, choice, offer),
+                          SMALLER(now_ms + BOOTING_MS, off_ms)};
     AUTO(json_freep) json_t *request = NULL;
     int disk_gb = 0;
     TRY(request_make(launch->self, &launch->lookups, &order, &request, &disk_gb));
 
     struct rental rental = {.attempt = record->attempt.number,
-                            .usd = prices_of(offer, disk_gb),
+                            .usd = prices_of(offer, disk_gb, order.bid_usd_per_hour),
                             .requested_ms = clock_wall_ms()};
-    if (!budget_allows(record, rental_usd_per_hour(&rental), now_ms)) {
+    if (!budget_allows(record, rental_most_usd_per_hour(&rental), now_ms)) {
         rule_out(launch, offer, THIS_ZONE, "too dear for what is left of the budget");
         return NULL;
     }
@@ -235,11 +251,15 @@ static struct error *draft_intent(struct launch *launch, const json_t *choice,
 static struct error *pass_over_region(struct launch *launch, const struct offer *offer,
                                       struct error *err)
 {
-    if (!error_is(err, ERR_NOT_FOUND))
-        return err;
+    /* A region that is not enabled does not know keys that the bucket has just accepted. */
     AUTO(freep) char *why = error_text(err);
-    rule_out(launch, offer, THIS_REGION, why);
-    if (error_find_hint(err))
+    bool disabled =
+        strstr(why, "OptInRequired") ||
+        (strstr(why, "AuthFailure") && !streq(offer->region, launch->self->account.region));
+    if (!disabled && !error_is(err, ERR_NOT_FOUND))
+        return err;
+    rule_out(launch, offer, THIS_REGION, disabled ? "the region is not enabled" : why);
+    if (!disabled && error_find_hint(err))
         replace_string(&launch->hint, xstrdup(error_find_hint(err)));
     error_free(err);
     return NULL;

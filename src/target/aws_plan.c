@@ -16,7 +16,7 @@
 #define STAND_IN_FACTOR 1.5
 
 /* The usual disk is SkyPilot's. The image, Python and its cache take about so much of it. */
-enum { USUAL_DISK_GB = 256, SYSTEM_DISK_GB = 100, MOST_OFFERS = 40 };
+enum { USUAL_DISK_GB = 256, SYSTEM_DISK_GB = 100, GPU_IMAGE_GB = 75, MOST_OFFERS = 40 };
 enum { ASSUMED_MBIT_PER_S = 100, NOTABLE_BYTES = 100000000 };
 
 struct error *aws_check(UNUSED struct target *target, const struct spec *spec)
@@ -112,6 +112,8 @@ static struct error *disk_for(const struct planner *planner, const struct resour
                           "leave disk_size out, or make it %.0f", planner->needed_gb);
     *out = (int)ceil(wanted->disk_gb > 0 ? wanted->disk_gb
                                          : LARGER(USUAL_DISK_GB, planner->needed_gb + data_gb / 4));
+    if (wanted->accelerators.len && !wanted->images.len)
+        *out = LARGER(*out, GPU_IMAGE_GB);
     return NULL;
 }
 

@@ -161,10 +161,25 @@ static json_t *make_tags(const struct aws_target *self, const struct order *orde
 /* The highest price is the plan's, so that the market cannot raise it past what was accepted. */
 static json_t *make_market(const struct order *order)
 {
-    double usd = json_number_value(json_object_get(order->choice, "max_usd_per_hour"));
-    AUTO(freep) char *most = xasprintf("%.4f", usd);
+    AUTO(freep) char *most = xasprintf("%.4f", order->bid_usd_per_hour);
     return json_pack("{sss{ssssss}}", "MarketType", "spot", "SpotOptions", "SpotInstanceType",
                      "one-time", "InstanceInterruptionBehavior", "terminate", "MaxPrice", most);
+}
+
+/* An image's further disks must go with the machine too. */
+static json_t *make_disks(const json_t *image, int root_gb)
+{
+    const char *root = json_get_text(image, "rootDeviceName");
+    json_t *disks = json_pack("[{sss{sisssbsb}}]", "DeviceName", root, "Ebs", "VolumeSize", root_gb,
+                              "VolumeType", "gp3", "Encrypted", true, "DeleteOnTermination", true);
+    const json_t *its = json_object_get(image, "blockDeviceMapping");
+    for (size_t i = 0; i < json_array_size(its); i++) {
+        const char *device = json_get_text(json_array_get(its, i), "deviceName");
+        if (device && !streq(device, root) && json_object_get(json_array_get(its, i), "ebs"))
+            json_array_append_new(disks, json_pack("{sss{sbsb}}", "DeviceName", device, "Ebs",
+                                                   "Encrypted", true, "DeleteOnTermination", true));
+    }
+    return disks;
 }
 
 struct error *request_make(struct aws_target *self, struct lookups *lookups,
@@ -197,11 +212,7 @@ struct error *request_make(struct aws_target *self, struct lookups *lookups,
                         json_pack("{ss}", "Name", self->account.instance_profile));
     json_object_set_new(request, "MetadataOptions",
                         json_pack("{ssss}", "HttpEndpoint", "enabled", "HttpTokens", "required"));
-    json_object_set_new(request, "BlockDeviceMappings",
-                        json_pack("[{sss{sisssbsb}}]", "DeviceName",
-                                  json_get_text(image, "rootDeviceName"), "Ebs", "VolumeSize",
-                                  *disk_gb, "VolumeType", "gp3", "Encrypted", true,
-                                  "DeleteOnTermination", true));
+    json_object_set_new(request, "BlockDeviceMappings", make_disks(image, *disk_gb));
     if (order->offer.spot)
         json_object_set_new(request, "InstanceMarketOptions", make_market(order));
     *out = request;

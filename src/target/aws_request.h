@@ -13,7 +13,8 @@ struct order {
     const json_t *choice; /* one of the terms' */
     struct offer offer;   /* its offer */
     const char *token;
-    int64_t until_ms; /* when the machine switches itself off unless its agent has come up */
+    double bid_usd_per_hour; /* for a spot machine */
+    int64_t until_ms;        /* when the machine switches itself off unless its agent has come up */
 };
 
 /* Appends the zones of a region in which a machine could be put. */

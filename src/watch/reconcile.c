@@ -2,8 +2,11 @@
 
 #include "job/cost.h"
 
-/* A cloud shows a new machine well within this, so a request that left none came to nothing. */
-#define SHOWS_WITHIN_MS (5 * MINUTE_MS)
+/* Later than this, a request would leave its machine too little of its time to boot. */
+#define RESEND_WITHIN_MS (5 * MINUTE_MS)
+
+/* A sending with its retries is over, and its machine shows, well within this. */
+#define SHOWS_WITHIN_MS (10 * MINUTE_MS)
 
 /* A machine that is being taken back is left to the cloud, which then does not charge for it. */
 #define NOTICE_MS (3 * MINUTE_MS)
@@ -96,8 +99,12 @@ static struct decision settle_request(struct record *record, struct rental *rent
         rental_settle(rental, sighting->machine, sighting->began_ms);
         return noted;
     }
-    if (now_ms - rental->requested_ms <= SHOWS_WITHIN_MS)
-        return (struct decision){.action = ACTION_LAUNCH};
+    if (now_ms - rental->requested_ms <= RESEND_WITHIN_MS) {
+        rental->resent_ms = now_ms;
+        return (struct decision){.changed = true, .action = ACTION_LAUNCH};
+    }
+    if (now_ms - LARGER(rental->requested_ms, rental->resent_ms) <= SHOWS_WITHIN_MS)
+        return nothing;
     hire_drop_open_rental(&record->hire);
     return noted;
 }

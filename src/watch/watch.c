@@ -56,7 +56,7 @@ struct error *watch_submit(struct target *target, struct job *job)
 /* The next agent says it too, but only a boot later. */
 static void tell_of_lost_machine(const struct target *target, const struct record *record)
 {
-    if (record->hire.terms && record->reason)
+    if (record->hire.terms && record->reason && !hire_open_rental(&record->hire))
         note(target->notes, NOTE_INFO, "job", "%s needs a new machine: %.*s", record->id,
              (int)strcspn(record->reason, "\n"), record->reason);
 }

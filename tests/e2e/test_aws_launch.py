@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import shutil
 
 import pytest
 
@@ -68,6 +69,20 @@ def test_with_nothing_to_be_had_the_job_fails_and_can_be_resumed(gpurig, cloud, 
     quota.clear()
     gpurig("resume", "j", "--detach")
     assert len(cloud.machines) == 1
+
+
+def test_a_region_that_is_not_enabled_is_passed_over(gpurig, cloud, account):
+    cloud.faults.fail("ec2:DescribeSubnets", "OptInRequired", times=1)
+    account.start("--budget", "5", *TRUE)
+    [request] = cloud.calls("ec2:RunInstances")
+    assert request.region != cloud.calls("ec2:DescribeSubnets")[0].region
+
+    # On a new computer too, `cost` knows what is billing.
+    shutil.rmtree(gpurig.state)
+    [job] = gpurig.json("cost")["billing_now"]["jobs"]
+    price = account.record(job)["hire"]["rentals"][0]["usd_per_hour"]["machine"]
+    bid = request.params["InstanceMarketOptions"]["SpotOptions"]["MaxPrice"]
+    assert float(bid) == pytest.approx(1.2 * price, abs=1e-4)
 
 
 def test_a_permission_error_stops_at_once_under_its_own_name(gpurig, cloud, account):

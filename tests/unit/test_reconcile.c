@@ -89,6 +89,27 @@ static void an_unanswered_request_is_settled_even_for_a_cancelled_job(UNUSED voi
     assert_int_equal(record.state, JOB_CANCELLED);
 }
 
+static void a_request_is_given_up_only_long_after_its_last_sending(UNUSED void **state)
+{
+    AUTO(record_release)
+    struct record record = {.created_ms = START_MS, .state = JOB_STARTING, .attempt = {1}};
+    rent(&record, NULL);
+    assert_int_equal(step(&record, SEEN_GONE, 5 * MINUTE_MS).action, ACTION_LAUNCH);
+    struct decision later = step(&record, SEEN_GONE, 14 * MINUTE_MS);
+    assert_false(later.changed || later.action);
+    assert_true(step(&record, SEEN_GONE, 16 * MINUTE_MS).changed);
+    assert_int_equal(record.hire.rentals.len, 0);
+}
+
+static void a_budget_counts_a_spot_machine_at_its_bid(UNUSED void **state)
+{
+    AUTO(record_release) struct record record = running();
+    rent(&record, "i-1")->usd.bid = 7.2;
+    record.spec.limits.budget_usd = 3.6;
+    assert_int_equal(step(&record, SEEN_RUNNING, 27 * MINUTE_MS).action, ACTION_NONE);
+    assert_int_equal(step(&record, SEEN_RUNNING, 29 * MINUTE_MS).action, ACTION_END);
+}
+
 static void a_budget_stops_the_job_in_time_to_save(UNUSED void **state)
 {
     AUTO(record_release) struct record record = running();
@@ -128,6 +149,8 @@ int main(void)
         cmocka_unit_test(an_intent_that_nobody_acted_on_is_launched_again),
         cmocka_unit_test(finishing_outranks_a_wish_and_a_deadline),
         cmocka_unit_test(an_unanswered_request_is_settled_even_for_a_cancelled_job),
+        cmocka_unit_test(a_request_is_given_up_only_long_after_its_last_sending),
+        cmocka_unit_test(a_budget_counts_a_spot_machine_at_its_bid),
         cmocka_unit_test(a_budget_stops_the_job_in_time_to_save),
         cmocka_unit_test(machines_are_billed_by_the_second),
     };
