@@ -32,7 +32,8 @@ class Network:
         self._space = Namespaces("net")
         self._space.script(f"""
             ip link set lo up
-            ip link add guests type bridge
+            # Or its address would be that of a guest's wire, and change when that guest goes.
+            ip link add guests address 02:00:00:00:00:01 type bridge
             ip address add {self.address}/24 dev guests
             ip link set guests up
         """)
