@@ -26,6 +26,7 @@ struct folder {
     struct {
         VEC(struct unflushed);
     } unflushed;
+    struct strv unsynced_dirs;
     char *watched;
     int changes;
 };
@@ -109,43 +110,55 @@ static struct error *folder_swap(struct store *store, const char *key, const str
     return NULL;
 }
 
-static void drop_unflushed(struct folder *folder)
+/* Forgets the oldest `count`, and removes those of them that got no name. */
+static void drop_oldest(struct folder *folder, size_t count)
 {
-    VEC_EACH (file, &folder->unflushed) {
-        closep(&file->fd);
-        if (file->temp)
-            unlink(file->temp);
-        free(file->temp);
-        free(file->path);
+    struct unflushed *files = folder->unflushed.items;
+    for (size_t i = 0; i < count; i++) {
+        closep(&files[i].fd);
+        if (files[i].temp)
+            unlink(files[i].temp);
+        free(files[i].temp);
+        free(files[i].path);
     }
-    folder->unflushed.len = 0;
+    folder->unflushed.len -= count;
+    if (count)
+        memmove(files, files + count, folder->unflushed.len * sizeof *files);
 }
 
-static struct error *name_unflushed(struct folder *folder)
+static void drop_unflushed(struct folder *folder)
+{
+    drop_oldest(folder, folder->unflushed.len);
+}
+
+static struct error *name_oldest(struct folder *folder, size_t count)
 {
     /* All syncs come first, so that one commit of the journal serves all renames. */
-    VEC_EACH (file, &folder->unflushed)
-        if (fsync(file->fd) < 0)
-            return error_errno("cannot write '%s'", file->path);
+    struct unflushed *files = folder->unflushed.items;
+    for (size_t i = 0; i < count; i++)
+        if (fsync(files[i].fd) < 0)
+            return error_errno("cannot write '%s'", files[i].path);
 
-    AUTO(strv_release) struct strv dirs = {0};
-    VEC_EACH (file, &folder->unflushed) {
-        if (rename(file->temp, file->path) < 0)
-            return error_errno("cannot write '%s'", file->path);
-        replace_string(&file->temp, NULL);
-        AUTO(freep) char *dir = path_parent(file->path);
-        if (!strv_has(&dirs, dir))
-            strv_add(&dirs, dir);
+    for (size_t i = 0; i < count; i++) {
+        if (rename(files[i].temp, files[i].path) < 0)
+            return error_errno("cannot write '%s'", files[i].path);
+        replace_string(&files[i].temp, NULL);
+        AUTO(freep) char *dir = path_parent(files[i].path);
+        if (!strv_has(&folder->unsynced_dirs, dir))
+            strv_add(&folder->unsynced_dirs, dir);
     }
-    VEC_EACH (dir, &dirs)
-        TRY(dir_sync(*dir));
+    drop_oldest(folder, count);
     return NULL;
 }
 
 static struct error *folder_flush(struct store *store)
 {
-    struct error *err = name_unflushed(folder_of(store));
-    drop_unflushed(folder_of(store));
+    struct folder *folder = folder_of(store);
+    struct error *err = name_oldest(folder, folder->unflushed.len);
+    drop_unflushed(folder);
+    VEC_EACH (dir, &folder->unsynced_dirs)
+        err = error_first(err, dir_sync(*dir));
+    strv_release(&folder->unsynced_dirs);
     return err;
 }
 
@@ -163,7 +176,13 @@ static struct error *folder_put(struct store *store, const char *key, const void
         return err;
     }
     fd_start_sync(file->fd);
-    return folder->unflushed.len < MOST_UNFLUSHED ? NULL : folder_flush(store);
+    if (folder->unflushed.len < MOST_UNFLUSHED)
+        return NULL;
+    /* Only the older half is waited for, so that the disk has work while more arrives. */
+    struct error *err = name_oldest(folder, MOST_UNFLUSHED / 2);
+    if (err)
+        drop_unflushed(folder);
+    return err;
 }
 
 static struct error *folder_append(struct store *store, const char *key, const void *data,
@@ -224,6 +243,7 @@ static void folder_free(struct store *store)
     drop_unflushed(folder);
     closep(&folder->changes);
     free(folder->unflushed.items);
+    strv_release(&folder->unsynced_dirs);
     free(folder->watched);
     free(folder->root);
     free(folder);
