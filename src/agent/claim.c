@@ -64,9 +64,8 @@ static bool lock_gpu(struct claim *claim, const struct gpu *gpu, const char *id)
     if (!bind_name(claim, name))
         return false;
     const char *user = getenv("USER") ? getenv("USER") : getenv("LOGNAME");
-    AUTO(freep)
-    char *label = user ? xasprintf("%s%s of %s", prefix, id, user)
-                       : xasprintf("%s%s of user %u", prefix, id, (unsigned)geteuid());
+    AUTO(freep) char *label = user ? xasprintf("%s%s of %s", prefix, id, user)
+                                   : xasprintf("%s%s of user %u", prefix, id, (unsigned)geteuid());
     bind_name(claim, label);
     return true;
 }
@@ -115,11 +114,10 @@ bool claim_try(struct claim *claim, struct gpus *gpus, const struct accelerator 
             continue;
         }
         AUTO(freep) char *job = claimed_by(gpu);
-        AUTO(freep)
-        char *holder = xasprintf("GPU %d is held by %s", gpu->index,
-                                 job    ? job
-                                 : user ? user
-                                        : "another job");
+        AUTO(freep) char *holder = xasprintf("GPU %d is held by %s", gpu->index,
+                                             job    ? job
+                                             : user ? user
+                                                    : "another job");
         if (!strv_has(holders, holder))
             strv_add(holders, holder);
     }

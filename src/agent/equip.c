@@ -155,9 +155,8 @@ static struct error *claim_gpus(const struct equip_request *request, const struc
         return NULL;
 
     TRY(wait_for_gpus(request, &choices, env, &equipment->claim));
-    AUTO(freep)
-    char *visible = gpus_visible(&equipment->claim.gpus),
-         *names = gpus_describe(&equipment->claim.gpus);
+    AUTO(freep) char *visible = gpus_visible(&equipment->claim.gpus),
+                     *names = gpus_describe(&equipment->claim.gpus);
     strv_set(&equipment->exported, "CUDA_VISIBLE_DEVICES", visible);
     strv_set(&equipment->exported, "CUDA_DEVICE_ORDER", "PCI_BUS_ID");
     variables_set_gpu_count(&equipment->exported, equipment->claim.gpus.len);
@@ -186,9 +185,8 @@ struct error *equip(const struct equip_request *request, struct equipment *equip
 {
     const struct spec *spec = &request->record->spec;
     set_variables(request, equipment);
-    AUTO(freep)
-    char *workdir = workspace_path(request->record->id, "files"),
-         *venv = workspace_path(request->record->id, "venv");
+    AUTO(freep) char *workdir = workspace_path(request->record->id, "files"),
+                     *venv = workspace_path(request->record->id, "venv");
     bool python = asks_for_python(spec, workdir, &equipment->exported);
     bool installs = mentions_pip(spec->run) || mentions_pip(spec->setup) || (python && spec->setup);
     if (!python && !installs && !spec_may_want_gpu(spec))

@@ -173,8 +173,8 @@ static struct error *be_worker(struct guard *guard, pid_t parent)
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     family_adopt_orphans();
 
-    AUTO(error_freep)
-    struct error *err = getppid() == parent ? worker_run(guard->id, guard->attempt) : NULL;
+    AUTO(error_freep) struct error *err =
+        getppid() == parent ? worker_run(guard->id, guard->attempt) : NULL;
     if (getppid() != parent) {
         TRY(open_job(guard));
         TRY(clear_up(guard));

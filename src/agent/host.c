@@ -80,8 +80,8 @@ static struct error *spawn_agent(const char *id, int attempt, int lock)
 {
     AUTO(private_release) struct private private = {0};
     TRY(private_read(id, &private));
-    AUTO(freep)
-    char *link = workspace_path(id, "agent"), *log_path = workspace_path(id, "agent.log");
+    AUTO(freep) char *link = workspace_path(id, "agent"),
+                     *log_path = workspace_path(id, "agent.log");
     AUTO(freep) char *program = realpath(link, NULL), *number = xasprintf("%d", attempt);
     AUTO(closep) int log = -1;
     TRY(file_open(log_path, O_WRONLY | O_CREAT | O_APPEND, 0600, &log));

@@ -104,8 +104,8 @@ static bool is_sqlite_index(const struct scanned *item)
 {
     if (!ends_with(item->name, "-shm"))
         return false;
-    AUTO(freep)
-    char *journal = xasprintf("%.*swal", (int)(strlen(item->name) - strlen("shm")), item->name);
+    AUTO(freep) char *journal =
+        xasprintf("%.*swal", (int)(strlen(item->name) - strlen("shm")), item->name);
     return faccessat(item->dir_fd, journal, F_OK, 0) == 0;
 }
 
@@ -155,8 +155,8 @@ static void drop_repeats(struct manifest *tree)
 static void loosen_links(struct manifest *tree, const char *workdir)
 {
     VEC_EACH (entry, tree) {
-        AUTO(freep)
-        char *real = entry->link && entry->link[0] == '/' ? realpath(workdir, NULL) : NULL;
+        AUTO(freep) char *real =
+            entry->link && entry->link[0] == '/' ? realpath(workdir, NULL) : NULL;
         const char *inside = real ? path_inside(entry->link, real) : NULL;
         if (!inside || !*inside)
             continue;

@@ -61,9 +61,8 @@ static struct error *repair_data(const struct objects *objects, const struct man
 static struct error *unpack_data(const struct objects *objects, struct manifest *tree,
                                  const char *dir, const struct notes *notes)
 {
-    AUTO(freep)
-    char *parent = path_parent(dir), *temp = xasprintf("%s.part", dir),
-         *lock_path = xasprintf("%s.lock", dir);
+    AUTO(freep) char *parent = path_parent(dir), *temp = xasprintf("%s.part", dir),
+                     *lock_path = xasprintf("%s.lock", dir);
     TRY(dir_make(parent, 0700));
     AUTO(closep) int lock = -1;
     TRY(file_lock(lock_path, true, &lock));
@@ -142,8 +141,8 @@ static struct error *copy_bucket(const struct job *job, const struct input *inpu
         return s3_download(aws, input->bucket, dir, notes);
 
     /* It arrives under its own name, which something else may have there. */
-    AUTO(freep)
-    char *aside = file_temp_name(path), *arrived = path_join(aside, path_name(input->bucket));
+    AUTO(freep) char *aside = file_temp_name(path),
+                     *arrived = path_join(aside, path_name(input->bucket));
     TRY(s3_download(aws, input->bucket, aside, notes));
     return rename(arrived, path) == 0 ? path_remove(aside) : error_errno("cannot write '%s'", path);
 }
@@ -177,8 +176,8 @@ void mount_forget_data(struct store *store)
     if (error_failed(dir_list(dir, &names)) || error_failed(objects_list(&objects, &present)))
         return;
     VEC_EACH (name, &names) {
-        AUTO(freep)
-        char *stem = xstrndup(*name, strcspn(*name, ".")), *path = path_join(dir, *name);
+        AUTO(freep) char *stem = xstrndup(*name, strcspn(*name, ".")),
+                         *path = path_join(dir, *name);
         struct hash tree;
         if (hash_parse(stem, &tree) && !hashset_has(&present, tree))
             error_free(path_remove(path));

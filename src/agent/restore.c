@@ -70,12 +70,10 @@ static struct error *set_unsaved_aside(const struct record *record, struct kept 
             continue;
         if (written_since(record, pair.a->mtime_ns))
             continue;
-        AUTO(freep)
-        char *place =
+        AUTO(freep) char *place =
             xasprintf("%s.unsaved-%s.%d", outside->path, record->id, record->attempt.number - 1);
-        AUTO(freep)
-        char *from = kept_locate(kept, pair.path),
-             *to = path_join(place, path_inside(pair.path, outside->prefix));
+        AUTO(freep) char *from = kept_locate(kept, pair.path),
+                         *to = path_join(place, path_inside(pair.path, outside->prefix));
         AUTO(freep) char *to_dir = path_parent(to), *from_dir = path_parent(from);
         TRY(dir_make(to_dir, 0777));
         if (rename(from, to) < 0)

@@ -248,10 +248,10 @@ static struct error *run_shell(struct script *script, bool read_bashrc, struct s
 {
     sigset_t taken;
     script_signals(&taken);
-    AUTO(shell_release)
-    struct shell shell = {.script = script,
-                          .output = -1,
-                          .signals = signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK)};
+    AUTO(shell_release) struct shell shell = {.script = script,
+                                              .output = -1,
+                                              .signals =
+                                                  signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK)};
     if (shell.signals < 0)
         return error_errno("cannot wait for signals");
     take_mark(script, BEGAN);
@@ -312,8 +312,8 @@ void script_environment(const struct script *script, struct strv *out)
     strv_set_all(out, script->exported);
     const char *rest = strv_get(out, "PATH");
     if (script->path_first) {
-        AUTO(freep)
-        char *path = xasprintf("%s:%s", script->path_first, rest ? rest : "/usr/bin:/bin");
+        AUTO(freep) char *path =
+            xasprintf("%s:%s", script->path_first, rest ? rest : "/usr/bin:/bin");
         strv_set(out, "PATH", path);
     }
 }

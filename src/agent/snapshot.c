@@ -70,8 +70,8 @@ static struct error *stage_all(const struct series *series, const struct draft *
     TRY(check_room(stage, draft->unread_bytes));
     VEC_EACH (index, &draft->unread) {
         const struct entry *entry = &draft->view.items[*index];
-        AUTO(freep)
-        char *from = kept_locate(&series->kept, entry->path), *to = staged_path(stage, *index);
+        AUTO(freep) char *from = kept_locate(&series->kept, entry->path),
+                         *to = staged_path(stage, *index);
         TRY(stage_file(from, to, entry->size));
     }
     return NULL;
@@ -87,8 +87,8 @@ static struct error *store_draft(const struct series *series, struct draft *draf
     TRY(packer_start(&packer));
     VEC_EACH (index, &draft->unread) {
         struct entry *entry = &draft->view.items[*index];
-        AUTO(freep)
-        char *path = stage ? staged_path(stage, *index) : kept_locate(&series->kept, entry->path);
+        AUTO(freep) char *path =
+            stage ? staged_path(stage, *index) : kept_locate(&series->kept, entry->path);
         AUTO(closep) int fd = -1;
         TRY(file_open(path, O_RDONLY | O_NONBLOCK, 0, &fd));
         if (stage)

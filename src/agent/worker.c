@@ -237,8 +237,8 @@ static struct error *run_attended(struct worker *worker, struct script *run, str
     if (patience)
         TRY(error_wrap(parse_duration(patience, 0, &gauge.use.patience_ms), "GPURIG_IDLE_WARNING"));
 
-    AUTO(ticker_stop)
-    struct ticker saving = {saver_tick, saver, SMALLER(saver->quiet.period_ms, SECOND_MS)};
+    AUTO(ticker_stop) struct ticker saving = {saver_tick, saver,
+                                              SMALLER(saver->quiet.period_ms, SECOND_MS)};
     AUTO(ticker_stop) struct ticker looking = {strays_tick, &strays, SECOND_MS};
     AUTO(ticker_stop) struct ticker gauging = {gauge_tick, &gauge, SECOND_MS};
     struct idle idle = {record->hire.terms ? record->spec.limits.idle_ms : 0, saver, &gauge,

@@ -129,8 +129,8 @@ struct error *workspace_discard(const char *id, const char *name)
         return path_remove(path);
 
     /* On a full disk there may be no room even for the new name. */
-    AUTO(freep)
-    char *aside = xasprintf("%s/%s.%s.%lld", trash, id, name, (long long)clock_wall_ms());
+    AUTO(freep) char *aside =
+        xasprintf("%s/%s.%s.%lld", trash, id, name, (long long)clock_wall_ms());
     if (error_failed(dir_make(trash, 0700)) || rename(path, aside) < 0)
         return path_remove(path);
     pid_t pid = 0;

@@ -155,8 +155,8 @@ static struct error *begin_anew(struct download *d)
         return error_errno("cannot write '%s'", d->part_path);
     d->size = 0;
     const char *tag = d->etag && !starts_with(d->etag, "W/") ? d->etag : d->modified;
-    AUTO(freep)
-    char *text = xasprintf("%s%s", hash_name(hash_of(d->url, strlen(d->url))).text, tag ? tag : "");
+    AUTO(freep) char *text =
+        xasprintf("%s%s", hash_name(hash_of(d->url, strlen(d->url))).text, tag ? tag : "");
     return file_write(d->tag_path, text, strlen(text), 0666);
 }
 
@@ -344,8 +344,7 @@ static struct error *download_to(struct download *d, const char *path)
 struct error *http_download(const char *url, const char *path, const struct notes *notes)
 {
     AUTO(freep) char *shown = http_shown_url(url);
-    AUTO(download_release)
-    struct download d = {
+    AUTO(download_release) struct download d = {
         .url = url,
         .name = path_name(shown),
         .notes = notes,

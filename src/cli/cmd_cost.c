@@ -109,10 +109,10 @@ static void print_json(const struct bill *bill)
         json_object_update_new(row, cost_to_json(line->cost));
         json_array_append_new(rows, row);
     }
-    AUTO(json_freep)
-    json_t *json = json_pack("{sosos{sosf}sb}", "rows", rows, "sum", cost_to_json(bill->sum),
-                             "billing_now", "jobs", json_from_strv(&bill->billing), "usd_per_hour",
-                             bill->billing_usd_per_hour, "estimate", true);
+    AUTO(json_freep) json_t *json =
+        json_pack("{sosos{sosf}sb}", "rows", rows, "sum", cost_to_json(bill->sum), "billing_now",
+                  "jobs", json_from_strv(&bill->billing), "usd_per_hour",
+                  bill->billing_usd_per_hour, "estimate", true);
     json_print(json);
 }
 

@@ -62,8 +62,7 @@ static struct error *cmd_pull(struct call *call)
 
     const struct record *record = &session.job.record;
     if (call_flag(call, "json")) {
-        AUTO(json_freep)
-        json_t *json =
+        AUTO(json_freep) json_t *json =
             json_pack("{sssosIsI}", "id", record->id, "dir", json_text(fetched.dir), "files",
                       (json_int_t)fetched.files, "bytes", (json_int_t)fetched.bytes);
         json_print(json);

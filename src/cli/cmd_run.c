@@ -47,8 +47,7 @@ static void flags_release(struct job_flags *flags)
 static struct error *load(const struct call *call, struct spec *spec, struct strv *secrets)
 {
 
-    AUTO(flags_release)
-    struct job_flags flags = {
+    AUTO(flags_release) struct job_flags flags = {
         .path = call_arg(call, 0),
         .command = call->command,
         .name = call_value(call, "name"),

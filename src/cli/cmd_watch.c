@@ -13,8 +13,7 @@ static void add_standing(void *standings, const struct index_row *row)
     AUTO(json_freep) json_t *summary = NULL;
     error_free(json_parse(row->summary, strlen(row->summary), &summary));
     const char *state = json_get_text(summary, "state");
-    AUTO(freep)
-    char *standing =
+    AUTO(freep) char *standing =
         xasprintf("%s, attempt %d", state ? state : "?", (int)json_get_int(summary, "attempt"));
     strv_set(standings, row->id, standing);
 }

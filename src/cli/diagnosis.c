@@ -137,8 +137,8 @@ static void print_fix(const json_t *finding)
 static void print_finding(const json_t *finding, bool in_full)
 {
     const struct style *style = style_of(json_get_text(finding, "severity"));
-    AUTO(freep)
-    char *title = xasprintf("%s [%s]", text_of(finding, "summary"), text_of(finding, "id"));
+    AUTO(freep) char *title =
+        xasprintf("%s [%s]", text_of(finding, "summary"), text_of(finding, "id"));
     put(style->colour, style->symbol);
     putchar(' ');
     put_wrapped(in_full ? BOLD : PLAIN, 2, title);
@@ -156,9 +156,8 @@ static void print_finding(const json_t *finding, bool in_full)
 static void print_verdict(const json_t *report, size_t errors)
 {
     const char *verdict = json_get_text(report, "verdict");
-    AUTO(freep)
-    char *text = errors ? xasprintf("%zu error%s to fix.", errors, plural(errors))
-                        : xasprintf("%s.", text_of(report, "summary"));
+    AUTO(freep) char *text = errors ? xasprintf("%zu error%s to fix.", errors, plural(errors))
+                                    : xasprintf("%s.", text_of(report, "summary"));
     putchar('\n');
     put_wrapped(errors ? RED : streq(verdict, "gpu") ? GREEN : BOLD, 0, text);
 }

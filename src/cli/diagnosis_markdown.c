@@ -124,8 +124,7 @@ static void add_facts(struct buf *out, const char *path, json_t *value)
         add_facts(out, longer, member);
     }
     AUTO(freep) char *label = xasprintf("%s: ", path);
-    AUTO(freep)
-    char *scalar =
+    AUTO(freep) char *scalar =
         json_is_number(value) || json_is_boolean(value) ? json_dumps(value, JSON_ENCODE_ANY) : NULL;
     if (scalar || json_is_string(value))
         add_code_line(out, label, scalar ? scalar : json_string_value(value));

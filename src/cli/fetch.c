@@ -80,8 +80,7 @@ static struct error *fetch_newest(struct job *job, const struct fetch *fetch, co
 {
     for (int tries = 1;; tries++) {
         *snapshot = choose(&job->record, fetch);
-        AUTO(error_freep)
-        struct error *err =
+        AUTO(error_freep) struct error *err =
             snapshot->serial ? fetch_snapshot(job, snapshot, fetch, dir, out) : NULL;
         if (!error_is(err, ERR_CORRUPT) || tries == MOST_TRIES)
             return TAKE(err);

@@ -43,8 +43,7 @@ static void add_lines(void *text, enum note_level level, const char *topic, cons
 static void print_json(const struct target *target, const struct record *record, uint64_t files,
                        uint64_t bytes)
 {
-    AUTO(json_freep)
-    json_t *plan =
+    AUTO(json_freep) json_t *plan =
         json_pack("{sssosIsI}", "target", target->name, "spec", spec_to_json(&record->spec),
                   "files", (json_int_t)files, "bytes", (json_int_t)bytes);
     const json_t *choices = json_object_get(record->hire.terms, "choices");

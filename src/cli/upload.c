@@ -180,8 +180,7 @@ static struct error *send_items(struct upload *upload, struct store *store, bool
                                 struct record *record)
 {
     struct sending sending = {.store = store, .id = record->id, .announced_ms = clock_steady_ms()};
-    AUTO(packer_release)
-    struct packer packer = {
+    AUTO(packer_release) struct packer packer = {
         .objects = inputs_objects(store), .progress = on_progress, .context = &sending};
     TRY(packer_start(&packer));
     uint64_t unsent = 0;

@@ -77,8 +77,8 @@ static bool is_local_issuer(const char *url)
     const char *rest = skip_prefix(url, "http://");
     if (!rest || memchr(rest, '@', strcspn(rest, "/")))
         return false;
-    AUTO(freep)
-    char *host = xstrndup(rest, *rest == '[' ? strcspn(rest, "]") + 1 : strcspn(rest, ":/"));
+    AUTO(freep) char *host =
+        xstrndup(rest, *rest == '[' ? strcspn(rest, "]") + 1 : strcspn(rest, ":/"));
     struct in_addr address;
     return word_index(host, hosts, ARRAY_LEN(hosts)) >= 0 ||
            (inet_pton(AF_INET, host, &address) == 1 && starts_with(host, "127."));
@@ -99,10 +99,9 @@ struct error *keys_from_container(struct aws *aws, struct aws_keys *out)
 {
     if (!container_has_issuer())
         return error_new(ERR_DENIED, FULL_URI " is not set");
-    AUTO(freep)
-    char *url = aws_variable(RELATIVE_URI)
-                    ? xasprintf("http://" ECS_HOST "%s", aws_variable(RELATIVE_URI))
-                    : xstrdup(aws_variable(FULL_URI));
+    AUTO(freep) char *url = aws_variable(RELATIVE_URI)
+                                ? xasprintf("http://" ECS_HOST "%s", aws_variable(RELATIVE_URI))
+                                : xstrdup(aws_variable(FULL_URI));
     bool local = is_local_issuer(url);
     if (!local && !starts_with(url, "https://"))
         return error_new(ERR_DENIED, FULL_URI " must be https://, or an address of this machine");

@@ -39,9 +39,9 @@ static char *trimmed(char *text)
 
 static void store(struct parser *parser, const char *key, const char *value)
 {
-    AUTO(freep)
-    char *name = xasprintf("%s\n%s%s%s", parser->section, parser->parent ? parser->parent : "",
-                           parser->parent ? "." : "", key);
+    AUTO(freep) char *name =
+        xasprintf("%s\n%s%s%s", parser->section, parser->parent ? parser->parent : "",
+                  parser->parent ? "." : "", key);
     strv_set(parser->out, name, value);
 }
 

@@ -104,8 +104,8 @@ static struct error *submit_head(struct s3_bucket *bucket, struct aws_exchange *
 
 struct error *s3_head(struct s3_bucket *bucket, const char *key, struct s3_object *out)
 {
-    AUTO(aws_exchange_release)
-    struct aws_exchange exchange = exchange_for(bucket, "GetObject", "HEAD", key);
+    AUTO(aws_exchange_release) struct aws_exchange exchange =
+        exchange_for(bucket, "GetObject", "HEAD", key);
     TRY(submit_head(bucket, &exchange));
     *out = object_in_reply(&exchange.reply);
     return NULL;
@@ -129,8 +129,8 @@ struct error *s3_get(struct s3_bucket *bucket, const char *key, uint64_t offset,
 {
     if (!limit)
         return s3_head(bucket, key, about ? about : &(struct s3_object){0});
-    AUTO(aws_exchange_release)
-    struct aws_exchange exchange = exchange_for(bucket, "GetObject", "GET", key);
+    AUTO(aws_exchange_release) struct aws_exchange exchange =
+        exchange_for(bucket, "GetObject", "GET", key);
     if (limit <= INT64_MAX - offset)
         strv_addf(&exchange.headers, "range=bytes=%" PRIu64 "-%" PRIu64, offset,
                   offset + limit - 1);
@@ -155,8 +155,8 @@ struct error *s3_get(struct s3_bucket *bucket, const char *key, uint64_t offset,
 struct error *s3_update_copy(struct s3_bucket *bucket, const char *key, struct buf *copy,
                              struct s3_object *about)
 {
-    AUTO(aws_exchange_release)
-    struct aws_exchange exchange = exchange_for(bucket, "GetObject", "GET", key);
+    AUTO(aws_exchange_release) struct aws_exchange exchange =
+        exchange_for(bucket, "GetObject", "GET", key);
     if (*about->etag)
         strv_set(&exchange.headers, "if-none-match", about->etag);
     AUTO(error_freep) struct error *err = submit(bucket, &exchange);
@@ -172,8 +172,8 @@ struct error *s3_update_copy(struct s3_bucket *bucket, const char *key, struct b
 static struct error *settle_conflict(struct s3_bucket *bucket, const char *key, const char *writer,
                                      struct s3_object *about)
 {
-    AUTO(aws_exchange_release)
-    struct aws_exchange exchange = exchange_for(bucket, "GetObject", "HEAD", key);
+    AUTO(aws_exchange_release) struct aws_exchange exchange =
+        exchange_for(bucket, "GetObject", "HEAD", key);
     struct error *err = submit_head(bucket, &exchange);
     if (err || !streq(strv_get(&exchange.reply.headers, WRITER_HEADER), writer)) {
         TRY(error_ignore(err, ERR_NOT_FOUND));
@@ -187,8 +187,8 @@ static struct error *settle_conflict(struct s3_bucket *bucket, const char *key, 
 struct error *s3_put(struct s3_bucket *bucket, const char *key, const void *data, size_t len,
                      const char *if_etag, struct s3_object *about)
 {
-    AUTO(aws_exchange_release)
-    struct aws_exchange exchange = exchange_for(bucket, "PutObject", "PUT", key);
+    AUTO(aws_exchange_release) struct aws_exchange exchange =
+        exchange_for(bucket, "PutObject", "PUT", key);
     exchange.body = data;
     exchange.body_len = len;
     /* Equal contents would not tell our write from a rival's. */
@@ -215,8 +215,8 @@ struct error *s3_put(struct s3_bucket *bucket, const char *key, const void *data
 
 struct error *s3_delete(struct s3_bucket *bucket, const char *key)
 {
-    AUTO(aws_exchange_release)
-    struct aws_exchange exchange = exchange_for(bucket, "DeleteObject", "DELETE", key);
+    AUTO(aws_exchange_release) struct aws_exchange exchange =
+        exchange_for(bucket, "DeleteObject", "DELETE", key);
     return error_ignore(submit(bucket, &exchange), ERR_NOT_FOUND);
 }
 
@@ -240,8 +240,8 @@ static struct error *delete_page(struct s3_bucket *bucket, char *const keys[], s
     }
     buf_adds(&body, "<Quiet>true</Quiet></Delete>");
 
-    AUTO(aws_exchange_release)
-    struct aws_exchange exchange = exchange_for(bucket, "DeleteObject", "POST", NULL);
+    AUTO(aws_exchange_release) struct aws_exchange exchange =
+        exchange_for(bucket, "DeleteObject", "POST", NULL);
     strv_set(&exchange.query, "delete", "");
     exchange.body = body.data;
     exchange.body_len = body.len;
@@ -302,8 +302,8 @@ static void add_listed(const struct http_reply *reply, const json_t *page, const
 static struct error *list_page(struct s3_bucket *bucket, const struct s3_query *query, size_t most,
                                char **token, struct s3_listing *out)
 {
-    AUTO(aws_exchange_release)
-    struct aws_exchange exchange = exchange_for(bucket, "ListBucket", "GET", NULL);
+    AUTO(aws_exchange_release) struct aws_exchange exchange =
+        exchange_for(bucket, "ListBucket", "GET", NULL);
     strv_set(&exchange.query, "list-type", "2");
     strv_set(&exchange.query, "encoding-type", "url"); /* XML cannot hold every key */
     strv_set(&exchange.query, "prefix", query->prefix);
@@ -353,8 +353,8 @@ void s3_listing_release(struct s3_listing *listing)
 
 struct error *s3_locate(struct s3_bucket *bucket)
 {
-    AUTO(aws_exchange_release)
-    struct aws_exchange exchange = exchange_for(bucket, "ListBucket", "HEAD", NULL);
+    AUTO(aws_exchange_release) struct aws_exchange exchange =
+        exchange_for(bucket, "ListBucket", "HEAD", NULL);
     struct error *err = submit(bucket, &exchange);
     if (!err || exchange.reply.status / 100 != 4)
         return err;
@@ -367,8 +367,8 @@ struct error *s3_presign(struct s3_bucket *bucket, const char *key, int64_t vali
 {
     if (!bucket->region[0])
         TRY(s3_locate(bucket));
-    AUTO(aws_exchange_release)
-    struct aws_exchange exchange = exchange_for(bucket, "GetObject", "GET", key);
+    AUTO(aws_exchange_release) struct aws_exchange exchange =
+        exchange_for(bucket, "GetObject", "GET", key);
     AUTO(endpoint_release) struct endpoint endpoint = {0};
     TRY(endpoint_find(bucket->aws, &exchange, &endpoint));
     AUTO(aws_keys_wipe) struct aws_keys keys = {0};

@@ -43,8 +43,8 @@ static struct error *look(struct source *source)
     const char *key = source->key;
     bool surely_folder = !*key || ends_with(key, "/");
     struct s3_object object;
-    AUTO(error_freep)
-    struct error *as_file = surely_folder ? NULL : s3_head(&source->bucket, key, &object);
+    AUTO(error_freep) struct error *as_file =
+        surely_folder ? NULL : s3_head(&source->bucket, key, &object);
     if (!surely_folder && !as_file) {
         object.key = xstrdup(key);
         VEC_PUSH(&source->objects, object);
@@ -298,8 +298,7 @@ static struct error *fetch_all(struct download *download, const char *dir)
 struct error *s3_download(struct aws *aws, const char *url, const char *dir,
                           const struct notes *notes)
 {
-    AUTO(download_release)
-    struct download download = {
+    AUTO(download_release) struct download download = {
         .url = url,
         .notes = notes,
         .caller = pthread_self(),

@@ -144,9 +144,8 @@ static struct sha256_hex signature_of(const struct sigv4 *request, const struct 
     buf_addf(&canonical, "\n%s\n%s", names, request->payload_hash);
 
     struct stamp stamp = stamp_of(request);
-    AUTO(freep)
-    char *to_sign = xasprintf(ALGORITHM "\n%s\n%s\n%s", stamp.time, scope,
-                              sha256_hex(canonical.data, canonical.len).text);
+    AUTO(freep) char *to_sign = xasprintf(ALGORITHM "\n%s\n%s\n%s", stamp.time, scope,
+                                          sha256_hex(canonical.data, canonical.len).text);
     const char *steps[] = {stamp.day, request->region, request->service, "aws4_request", to_sign};
     buf_addf(&key, "AWS4%s", request->keys->secret);
     for (size_t i = 0; i < ARRAY_LEN(steps); i++)

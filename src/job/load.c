@@ -28,8 +28,8 @@ static struct error *read_file(struct tree *tree, const char *file, struct node 
 
 static char *default_name(const struct origin *origin)
 {
-    AUTO(freep)
-    char *path = origin->sends_dir ? realpath(origin->dir, NULL) : xstrdup(origin->file);
+    AUTO(freep) char *path =
+        origin->sends_dir ? realpath(origin->dir, NULL) : xstrdup(origin->file);
     AUTO(buf_release) struct buf name = {0};
     buf_add_printable(&name, path ? path_name(path) : "", false);
     const char *dot = origin->sends_dir ? NULL : strrchr(buf_str(&name), '.');

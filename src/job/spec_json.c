@@ -250,8 +250,7 @@ static void add_lists(const json_t *json, struct spec *spec, const char **wrong)
 struct error *spec_from_json(const json_t *json, struct spec *out)
 {
     const char *wrong = NULL;
-    AUTO(spec_release)
-    struct spec spec = {
+    AUTO(spec_release) struct spec spec = {
         .name = get_text(json, "name", &wrong),
         .workdir = get_text(json, "workdir", &wrong),
         .setup = get_text(json, "setup", &wrong),

@@ -272,8 +272,7 @@ struct error *live_describe_type(struct aws *aws, const struct strv *regions, co
         *p = (char)tolower((unsigned char)*p);
 
     VEC_EACH (region, regions) {
-        AUTO(aws_call_release)
-        struct aws_call call = {
+        AUTO(aws_call_release) struct aws_call call = {
             .service = AWS_EC2,
             .region = *region,
             .operation = "DescribeInstanceTypes",

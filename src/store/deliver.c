@@ -217,8 +217,8 @@ struct error *deliver(const struct delivery *delivery, struct manifest *tree, st
     /* Without this ledger every file counts as the person's own, which is safe. */
     AUTO(freep) char *real_root = realpath(delivery->root, NULL);
     const char *known_as = real_root ? real_root : delivery->root;
-    AUTO(freep)
-    char *ledger = dirs_cache("delivered/%s", hash_name(hash_of(known_as, strlen(known_as))).text);
+    AUTO(freep) char *ledger =
+        dirs_cache("delivered/%s", hash_name(hash_of(known_as, strlen(known_as))).text);
     manifest_recall(ledger, &courier.earlier);
 
     manifest_order_for_unpacking(tree);

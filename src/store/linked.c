@@ -51,8 +51,8 @@ static struct error *linked_read(struct store *store, const char *key, uint64_t 
     json_set_bool(head, "versioned", version);
 
     /* An empty `out` lends its memory, which saves copying every piece of a large file. */
-    AUTO(frame_release)
-    struct frame reply = {.body = out->len ? (struct buf){0} : TAKE_STRUCT(*out)};
+    AUTO(frame_release) struct frame reply = {.body =
+                                                  out->len ? (struct buf){0} : TAKE_STRUCT(*out)};
     TRY(link_call(link_of(store), head, NULL, 0, &reply));
     if (out->len)
         buf_add(out, reply.body.data, reply.body.len);

@@ -70,8 +70,8 @@ char *aws_setup_policy(const struct aws *aws, const struct aws_setup *setup)
     /* CloudFormation names things after their stack, whose name it shortens if it is long. */
     enum { SURELY_KEPT = 20 };
     const char *stack = stack_name(setup);
-    AUTO(freep)
-    char *prefix = xasprintf("%.*s%s", SURELY_KEPT, stack, strlen(stack) > SURELY_KEPT ? "*" : "");
+    AUTO(freep) char *prefix =
+        xasprintf("%.*s%s", SURELY_KEPT, stack, strlen(stack) > SURELY_KEPT ? "*" : "");
     AUTO(freep) char *bucket = xasprintf("%s-bucket-*", prefix);
     for (char *p = bucket; *p; p++)
         *p = (char)tolower((unsigned char)*p);
@@ -217,8 +217,7 @@ void aws_account_plan(const struct aws *aws, const struct aws_setup *setup,
 /* Outside the stack, since an account can have only one and other programs may share it. */
 static void make_spot_role(struct aws *aws, const char *region, const struct notes *notes)
 {
-    AUTO(aws_call_release)
-    struct aws_call call = {
+    AUTO(aws_call_release) struct aws_call call = {
         .service = AWS_IAM,
         .region = region,
         .operation = "CreateServiceLinkedRole",

@@ -88,8 +88,7 @@ static struct error *load(const char *path, const char *key_digest, struct aws_a
     if (json_get_int(json, "format") > FORMAT)
         return error_too_new(path, json_get_int(json, "format"), FORMAT);
 
-    AUTO(aws_account_release)
-    struct aws_account account = {
+    AUTO(aws_account_release) struct aws_account account = {
         .profile = xstrdup(json_get_text(json, "profile")),
         .id = xstrdup(json_get_text(json, "account")),
         .stack = xstrdup(json_get_text(json, "stack")),

@@ -48,8 +48,7 @@ char *aws_user_data(const struct aws_account *account, const struct record *reco
     AUTO(freep) char *until = xasprintf("%lld", (long long)(until_ms / SECOND_MS));
 
     /* cloud-init runs bootcmd early in every boot, and runcmd once. JSON is YAML too. */
-    AUTO(json_freep)
-    json_t *config = json_pack(
+    AUTO(json_freep) json_t *config = json_pack(
         "{soso}", "bootcmd",
         command(aws_switch_script, WORDS("SWITCH", switch_path, "UNTIL", until)), "runcmd",
         command(aws_boot_script, WORDS("SWITCH", switch_path, "JOB", record->id, "TOKEN", token,

@@ -168,9 +168,9 @@ static struct error *try_spot_role(const struct aws_checkup *checkup)
     if (!error_is(err, ERR_NOT_FOUND))
         return err;
     error_free(err);
-    AUTO(freep)
-    char *command = aws_checkup_command(checkup, WORDS("iam", "create-service-linked-role",
-                                                       "--aws-service-name", "spot.amazonaws.com"));
+    AUTO(freep) char *command =
+        aws_checkup_command(checkup, WORDS("iam", "create-service-linked-role",
+                                           "--aws-service-name", "spot.amazonaws.com"));
     return error_hint(error_new(ERR_NOT_FOUND, "the role that AWS needs for spot is missing"), "%s",
                       command);
 }

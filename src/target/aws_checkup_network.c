@@ -12,8 +12,8 @@ static json_t *filtered(const char *name, const char *value)
 static struct error *list(const struct aws_checkup *checkup, const char *operation, json_t *params,
                           const char *member, json_t **out)
 {
-    AUTO(aws_call_release)
-    struct aws_call call = {AWS_EC2, checkup->region, operation, params, .all_pages = true};
+    AUTO(aws_call_release) struct aws_call call = {AWS_EC2, checkup->region, operation, params,
+                                                   .all_pages = true};
     TRY(aws_call(checkup->aws, &call));
     *out = json_incref(json_object_get(call.reply, member));
     return NULL;
@@ -25,8 +25,7 @@ static struct error *no_default_subnet(const struct aws_checkup *checkup)
     TRY(list(checkup, "DescribeVpcs", filtered("is-default", "true"), "vpcSet", &vpcs));
     bool has_vpc = json_array_size(vpcs) > 0;
     AUTO(freep) char *zone = xasprintf("%sa", checkup->region);
-    AUTO(freep)
-    char *command = aws_checkup_command(
+    AUTO(freep) char *command = aws_checkup_command(
         checkup, has_vpc ? WORDS("ec2", "create-default-subnet", "--availability-zone", zone)
                          : WORDS("ec2", "create-default-vpc"));
     return error_hint(error_new(ERR_NOT_FOUND, "%s has no default %s", checkup->region,

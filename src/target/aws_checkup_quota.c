@@ -47,9 +47,8 @@ static void check_quota(const struct aws_checkup *checkup, const struct quota *q
     }
     const struct offer *machine = checkup->machine;
     int needed = machine ? machine->vcpus : quota->usual_vcpus;
-    AUTO(freep)
-    char *has = xasprintf("%.0f vCPUs in %s for %s %s", vcpus, checkup->region, quota->market,
-                          machine ? machine->gpu : quota->gpus);
+    AUTO(freep) char *has = xasprintf("%.0f vCPUs in %s for %s %s", vcpus, checkup->region,
+                                      quota->market, machine ? machine->gpu : quota->gpus);
     if (vcpus >= needed) {
         aws_found(out, quota->id, CHECK_OK, "%s", has);
         return;

@@ -159,8 +159,8 @@ static struct error *send_request(struct launch *launch, const struct rental *re
     struct offer offer;
     TRY(offer_from_json(rental->offer, &offer));
     AUTO(freep) char *token = xstrdup(rental->token);
-    AUTO(aws_call_release)
-    struct aws_call call = {AWS_EC2, offer.region, "RunInstances", json_incref(rental->request)};
+    AUTO(aws_call_release) struct aws_call call = {AWS_EC2, offer.region, "RunInstances",
+                                                   json_incref(rental->request)};
     AUTO(error_freep) struct error *err = run_instances(launch->self->aws, &call, &maybe_made);
     if (!err)
         return granted(launch, &offer, token, call.reply);
@@ -215,9 +215,8 @@ static struct error *draft_intent(struct launch *launch, const json_t *choice,
     struct record *record = &launch->job->record;
     struct hire *hire = &record->hire;
     TRY(mark_region_used(launch->job->store, offer->region));
-    AUTO(freep)
-    char *token = xasprintf("%s-%llx-%d", record->id, (unsigned long long)record->created_ms,
-                            hire->requests + 1);
+    AUTO(freep) char *token = xasprintf("%s-%llx-%d", record->id,
+                                        (unsigned long long)record->created_ms, hire->requests + 1);
     int64_t now_ms = clock_wall_ms(), off_ms = switch_off_ms(record, now_ms);
     struct order order = {record,
                           choice,
@@ -294,8 +293,8 @@ static struct error *draft_next(struct launch *launch)
     const struct hire *hire = &launch->job->record.hire;
     const struct rental *last =
         hire->rentals.len ? &hire->rentals.items[hire->rentals.len - 1] : NULL;
-    AUTO(freep)
-    char *avoided = last && last->preempted ? xstrdup(json_get_text(last->offer, "zone")) : NULL;
+    AUTO(freep) char *avoided =
+        last && last->preempted ? xstrdup(json_get_text(last->offer, "zone")) : NULL;
     const json_t *choices = json_object_get(hire->terms, "choices");
     for (int pass = 0; pass < 2; pass++) {
         for (size_t i = 0; i < json_array_size(choices) && !hire_open_rental(hire); i++) {

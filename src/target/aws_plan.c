@@ -239,10 +239,10 @@ static void tell_inputs(const struct planner *planner, uint64_t input_bytes)
              show_bytes(request->unsent_bytes).text,
              show_duration((int64_t)(request->unsent_bytes * 8 / ASSUMED_MBIT_PER_S / 1000)).text,
              ASSUMED_MBIT_PER_S);
-    AUTO(freep)
-    char *inputs = input_bytes >= NOTABLE_BYTES
-                       ? xasprintf(", of which the inputs take %s", show_bytes(input_bytes).text)
-                       : NULL;
+    AUTO(freep) char *inputs =
+        input_bytes >= NOTABLE_BYTES
+            ? xasprintf(", of which the inputs take %s", show_bytes(input_bytes).text)
+            : NULL;
     note(request->notes, NOTE_INFO, "disk", "%d GB%s; with the address an estimated $%.3f/h",
          (int)json_get_int(first, "disk_gb"), inputs ? inputs : "", extras_usd_per_hour(first));
 }
@@ -255,8 +255,7 @@ static struct error *tell(const struct planner *planner, uint64_t input_bytes)
     TRY(offer_from_json(json_object_get(json_array_get(planner->choices, 0), "offer"), &best));
     AUTO(freep) char *described = offer_describe(&best);
     size_t others = json_array_size(planner->choices) - 1;
-    AUTO(freep)
-    char *rest =
+    AUTO(freep) char *rest =
         others ? xasprintf("\nif that is not to be had, the next of %zu more", others) : NULL;
     note(notes, NOTE_INFO, "offer", "%s%s", described, rest ? rest : "");
     tell_inputs(planner, input_bytes);
@@ -303,8 +302,8 @@ static struct error *write_terms(const struct planner *planner)
 struct error *aws_plan(struct target *target, const struct plan_request *request,
                        struct record *record)
 {
-    AUTO(planner_release)
-    struct planner planner = {aws_target_of(target), request, record, .choices = json_array()};
+    AUTO(planner_release) struct planner planner = {aws_target_of(target), request, record,
+                                                    .choices = json_array()};
     if (!planner.self->account.bucket)
         error_free(aws_account_recall(target->profile, &planner.self->account));
     if (!record->spec.limits.deadline_ms)

@@ -195,8 +195,7 @@ struct error *request_make(struct aws_target *self, struct lookups *lookups,
     TRY(make_interface(self, lookups, order, &interface));
     int least_gb = root_disk_gb(image), asked_gb = (int)json_get_int(order->choice, "disk_gb");
     *disk_gb = LARGER(least_gb, asked_gb);
-    AUTO(freep)
-    char *user_data =
+    AUTO(freep) char *user_data =
         aws_user_data(&self->account, order->record, order->token, agent, order->until_ms);
 
     json_t *request = json_pack("{s[o]so}", "NetworkInterfaces", interface, "TagSpecifications",

@@ -255,8 +255,7 @@ static json_t *update_params(const struct aws_stack *stack, const char *readable
 struct error *aws_stack_update(struct aws *aws, struct aws_stack *stack, const char *readable_arns,
                                const struct notes *notes)
 {
-    AUTO(aws_call_release)
-    struct aws_call call = {
+    AUTO(aws_call_release) struct aws_call call = {
         .service = AWS_CLOUDFORMATION,
         .region = stack->region,
         .operation = "UpdateStack",

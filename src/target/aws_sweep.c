@@ -86,9 +86,9 @@ static struct error *sweep_attachments(const struct sweep *sweep, const struct a
 static struct error *sweep_secrets(const struct sweep *sweep)
 {
     AUTO(freep) char *path = xasprintf(SECRETS_PARAMETER, sweep->self->account.bucket, "");
-    AUTO(aws_call_release)
-    struct aws_call call = {AWS_SSM, sweep->region, "GetParametersByPath",
-                            json_pack("{ss}", "Path", path), .all_pages = true};
+    AUTO(aws_call_release) struct aws_call call = {AWS_SSM, sweep->region, "GetParametersByPath",
+                                                   json_pack("{ss}", "Path", path),
+                                                   .all_pages = true};
     TRY(aws_call(sweep->self->aws, &call));
     const json_t *parameters = json_object_get(call.reply, "Parameters");
     for (size_t i = 0; i < json_array_size(parameters); i++) {

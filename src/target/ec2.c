@@ -39,8 +39,8 @@ const char *ec2_tag(const json_t *resource, const char *key)
 struct error *ec2_describe(struct aws *aws, const char *region, const char *operation,
                            json_t *params, const char *set, json_t **out)
 {
-    AUTO(aws_call_release)
-    struct aws_call call = {AWS_EC2, region, operation, params, .all_pages = true};
+    AUTO(aws_call_release) struct aws_call call = {AWS_EC2, region, operation, params,
+                                                   .all_pages = true};
     TRY(aws_call(aws, &call));
     json_t *items = json_object_get(call.reply, set);
     *out = json_is_array(items) ? json_incref(items) : json_array();

@@ -76,8 +76,7 @@ static struct error *start_agent(struct ssh *ssh, char **arch)
     command_line(ssh, "-T", script, &argv);
 
     AUTO(link_refusal_release) struct link_refusal refusal = {0};
-    AUTO(error_freep)
-    struct error *err =
+    AUTO(error_freep) struct error *err =
         link_open(&ssh->server.link, &(struct proc){.argv = strv_argv(&argv)}, &refusal);
     if (!error_is(err, ERR_UNREACHABLE))
         return without_ssh(TAKE(err));
@@ -161,8 +160,8 @@ static struct error *ssh_connect(struct target *target, const struct record *rec
     AUTO(strv_release) struct strv words = {0}, argv = {0};
     server_shell_words(record, command, &words);
     AUTO(freep) char *arguments = strv_join(&words, " ");
-    AUTO(freep)
-    char *script = xasprintf(START_AGENT "; exit 1", ssh->agent.version.text, arguments);
+    AUTO(freep) char *script =
+        xasprintf(START_AGENT "; exit 1", ssh->agent.version.text, arguments);
     command_line(ssh, isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) ? "-qt" : "-T", script, &argv);
     return proc_become(strv_argv(&argv), NULL);
 }

@@ -59,8 +59,8 @@ static enum aws_service service_named(const char *name)
 
 static struct error *do_sign(void)
 {
-    AUTO(aws_keys_wipe)
-    struct aws_keys keys = aws_keys_copy(text("id"), text("secret"), text("token"), 0);
+    AUTO(aws_keys_wipe) struct aws_keys keys =
+        aws_keys_copy(text("id"), text("secret"), text("token"), 0);
     AUTO(strv_release) struct strv query = {0}, headers = {0};
     json_get_strv(in, "query", &query);
     json_get_strv(in, "headers", &headers);

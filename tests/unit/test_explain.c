@@ -58,8 +58,8 @@ static void every_example_gets_its_cause_and_cure(UNUSED void **state)
 {
     size_t wrong = 0;
     VEC_EACH (example, &examples) {
-        AUTO(json_freep)
-        json_t *result = explain_in_steps(example->log, strlen(example->log), 1, NULL);
+        AUTO(json_freep) json_t *result =
+            explain_in_steps(example->log, strlen(example->log), 1, NULL);
         AUTO(buf_release) struct buf said = {0};
         buf_add_json(&said, json_object_get(cause_at(result, 0), "summary"));
         buf_add_json(&said, json_object_get(cause_at(result, 0), "fix"));
@@ -189,8 +189,7 @@ static void junk_is_survived(UNUSED void **state)
 
 static json_t *explain_with(const char *log, const char *id, const char *severity)
 {
-    AUTO(json_freep)
-    json_t *report =
+    AUTO(json_freep) json_t *report =
         json_pack("{s:[{s:s, s:s, s:s, s:[s]}]}", "findings", "id", id, "severity", severity,
                   "summary", "the doctor's words", "fix", "the doctor's fix");
     return explain_in_steps(log, strlen(log), 100, report);

@@ -39,8 +39,8 @@ static void a_sample_crosses_the_wire_unchanged(UNUSED void **state)
 
 static void a_malformed_sample_is_unknown(UNUSED void **state)
 {
-    AUTO(json_freep)
-    json_t *sent = json_pack("{s:[i, {s:f, s:i}]}", "gpus", 3, "use_percent", 1e300, "name", 4);
+    AUTO(json_freep) json_t *sent =
+        json_pack("{s:[i, {s:f, s:i}]}", "gpus", 3, "use_percent", 1e300, "name", 4);
     AUTO(gpus_release) struct gpus gpus = {0};
     gpus_from_json(sent, &gpus);
     assert_int_equal(gpus.len, 2);

@@ -74,8 +74,8 @@ static void finishing_outranks_a_wish_and_a_deadline(UNUSED void **state)
 
 static void an_unanswered_request_is_settled_even_for_a_cancelled_job(UNUSED void **state)
 {
-    AUTO(record_release)
-    struct record record = {.created_ms = START_MS, .state = JOB_STARTING, .attempt = {1}};
+    AUTO(record_release) struct record record = {
+        .created_ms = START_MS, .state = JOB_STARTING, .attempt = {1}};
     rent(&record, NULL);
     record_wish(&record, WISH_CANCEL, START_MS);
     assert_int_equal(step(&record, SEEN_GONE, SECOND_MS).action, ACTION_LAUNCH);
@@ -91,8 +91,8 @@ static void an_unanswered_request_is_settled_even_for_a_cancelled_job(UNUSED voi
 
 static void a_request_is_given_up_only_long_after_its_last_sending(UNUSED void **state)
 {
-    AUTO(record_release)
-    struct record record = {.created_ms = START_MS, .state = JOB_STARTING, .attempt = {1}};
+    AUTO(record_release) struct record record = {
+        .created_ms = START_MS, .state = JOB_STARTING, .attempt = {1}};
     rent(&record, NULL);
     assert_int_equal(step(&record, SEEN_GONE, 5 * MINUTE_MS).action, ACTION_LAUNCH);
     struct decision later = step(&record, SEEN_GONE, 14 * MINUTE_MS);

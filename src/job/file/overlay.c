@@ -79,10 +79,9 @@ static void set_list(const struct overlay *overlay, const char *flag, const char
 static void add_data(const struct overlay *overlay, const char *given)
 {
     const char *equals = spec_is_url(given) ? NULL : strchr(given, '=');
-    AUTO(freep)
-    char *before = xstrndup(given, equals               ? (size_t)(equals - given)
-                                   : spec_is_url(given) ? strcspn(given, "?#")
-                                                        : strlen(given));
+    AUTO(freep) char *before = xstrndup(given, equals               ? (size_t)(equals - given)
+                                               : spec_is_url(given) ? strcspn(given, "?#")
+                                                                    : strlen(given));
     AUTO(freep) char *tidy = remote_path_tidy(before);
     node_set(section(overlay, "data", "--data"), equals ? tidy : path_name(tidy),
              text_node(overlay, "--data", equals ? equals + 1 : given));
@@ -99,8 +98,8 @@ struct error *overlay_flags(struct tree *tree, struct node *root, const struct j
     const struct overlay overlay = {tree, root};
     size_t first_added = tree->len;
 
-    AUTO(freep)
-    char *command = origin->command.len ? shell_line(strv_argv(&origin->command)) : NULL;
+    AUTO(freep) char *command =
+        origin->command.len ? shell_line(strv_argv(&origin->command)) : NULL;
     set_texts(&overlay, flags, command);
     set_list(&overlay, "--stack", "stack", &flags->stack);
     set_list(&overlay, "--keep", "keep", &flags->keep);

@@ -21,8 +21,8 @@ static struct gpu_history *history_of(struct gpu_use *use, const char *uuid, int
 
 static char *all_idle(struct tally tally, int64_t for_ms)
 {
-    AUTO(freep)
-    char *subject = tally.gpus == 1 ? xasprintf("GPU has") : xasprintf("%zu GPUs have", tally.gpus);
+    AUTO(freep) char *subject =
+        tally.gpus == 1 ? xasprintf("GPU has") : xasprintf("%zu GPUs have", tally.gpus);
     return xasprintf("the job's %s been idle for %s: %s", subject, show_duration(for_ms).text,
                      tally.holding_memory
                          ? "it holds GPU memory but waits, perhaps for data or for another rank"

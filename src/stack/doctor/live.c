@@ -67,10 +67,9 @@ static json_t *run(const struct facts *facts, const char *python, const char *na
 
     json_t *gpus = gpus_that_answered(buf_str(&result.out));
     bool ok = !err && result.status == 0 && json_array_size(gpus);
-    AUTO(freep)
-    char *error = ok    ? NULL
-                  : err ? xasprintf("it gave no answer in %d s", limit_s(facts))
-                        : complaint(&result);
+    AUTO(freep) char *error = ok    ? NULL
+                              : err ? xasprintf("it gave no answer in %d s", limit_s(facts))
+                                    : complaint(&result);
     buf_add(said, buf_str(&result.err), result.err.len);
     return json_pack("{s:s, s:b, s:o, s:o}", "name", name, "ok", ok, "gpus", gpus, "error",
                      json_text(error));

@@ -75,9 +75,8 @@ bool fix_choose_build(struct finding *finding, const struct facts *facts,
         if (!streq(known_text(build, "framework"), framework->module) || !build_suits(facts, build))
             continue;
         const char *before = known_text(build, "before"), *package = known_text(build, "package");
-        AUTO(freep)
-        char *wanted = xasprintf("%s>=%s%s%s", package, known_text(build, "from"),
-                                 *before ? ",<" : "", before);
+        AUTO(freep) char *wanted = xasprintf("%s>=%s%s%s", package, known_text(build, "from"),
+                                             *before ? ",<" : "", before);
         const struct dist *dist = framework->dist;
         if (dist->conda_build)
             fix_command(finding, WORDS("conda", "remove", "--force",
@@ -97,8 +96,7 @@ bool fix_choose_build(struct finding *finding, const struct facts *facts,
 
 int published_floor(const struct framework_facts *framework)
 {
-    AUTO(freep)
-    char *name =
+    AUTO(freep) char *name =
         xasprintf("cu%d%d", version_part(framework->cuda, 0), version_part(framework->cuda, 1));
     KNOWN_EACH (build, &builds_table) {
         const char *before = known_text_or_null(build, "before");

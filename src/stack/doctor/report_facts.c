@@ -27,8 +27,8 @@ static json_t *gpus_to_list(const struct facts *facts)
 {
     json_t *list = json_array();
     VEC_EACH (gpu, &facts->gpus) {
-        AUTO(freep)
-        char *capability = xasprintf("%d.%d", gpu->capability / 10, gpu->capability % 10);
+        AUTO(freep) char *capability =
+            xasprintf("%d.%d", gpu->capability / 10, gpu->capability % 10);
         json_t *json = json_object();
         json_set_text(json, "name", gpu->name);
         json_set_text(json, "address", gpu->address);

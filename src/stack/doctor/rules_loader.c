@@ -21,8 +21,8 @@ static const struct dist *find_negligent_wheel(const struct scene *scene)
     struct known_library known;
     if (!known_library(fault->name, &known))
         return NULL;
-    AUTO(freep)
-    char *name = xasprintf("%s-cu%d", known.wheel, version_part(scene->framework->cuda, 0));
+    AUTO(freep) char *name =
+        xasprintf("%s-cu%d", known.wheel, version_part(scene->framework->cuda, 0));
     const struct dist *wheel = python_dist(python, name);
     VEC_EACH (copy, &fault->copies)
         if (wheel && wheel->site && path_inside(copy->path, wheel->site))

@@ -23,9 +23,8 @@ static void fix_install_nvcc(struct finding *finding, const struct facts *facts,
 static void fix_point_at(struct finding *finding, const struct facts *facts, const char *libdevice)
 {
     const char *layout = strstr(libdevice, "/nvvm/libdevice/");
-    AUTO(freep)
-    char *home = layout ? xstrndup(libdevice, (size_t)(layout - libdevice))
-                        : xstrdup(facts->python->prefix ?: facts->home);
+    AUTO(freep) char *home = layout ? xstrndup(libdevice, (size_t)(layout - libdevice))
+                                    : xstrdup(facts->python->prefix ?: facts->home);
     AUTO(freep) char *dir = path_join(home, "nvvm/libdevice");
     AUTO(freep) char *flag = xasprintf("--xla_gpu_cuda_data_dir=%s", home);
     if (!layout) {

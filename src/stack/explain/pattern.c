@@ -40,9 +40,8 @@ void pattern_keys(const char *text, struct strv *out)
         return;
     }
     for (const char *choice = open + 1; choice <= close; choice += strcspn(choice, "|}") + 1) {
-        AUTO(freep)
-        char *chosen = xasprintf("%.*s%.*s%s", (int)(open - text), text, (int)strcspn(choice, "|}"),
-                                 choice, close + 1);
+        AUTO(freep) char *chosen = xasprintf("%.*s%.*s%s", (int)(open - text), text,
+                                             (int)strcspn(choice, "|}"), choice, close + 1);
         pattern_keys(chosen, out);
     }
 }

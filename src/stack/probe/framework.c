@@ -60,10 +60,10 @@ static void read_label(struct facts *facts, struct framework_facts *framework,
 {
     if (!dist)
         return;
-    AUTO(freep)
-    char *label = dist->wish ? xstrdup(dist->wish)
-                             : xasprintf("%s %s%s%s", dist->name, dist->version,
-                                         dist->conda_build ? " " : "", dist->conda_build ?: "");
+    AUTO(freep) char *label =
+        dist->wish ? xstrdup(dist->wish)
+                   : xasprintf("%s %s%s%s", dist->name, dist->version, dist->conda_build ? " " : "",
+                               dist->conda_build ?: "");
     const char *cuda = tagged_version(facts, label, "cuda") ?: tagged_version(facts, label, "+cu");
     framework->cuda = framework->cuda ?: cuda;
     framework->cudnn = framework->cudnn ?: tagged_version(facts, label, "cudnn");

@@ -80,8 +80,8 @@ char *library_in_wheels(const struct facts *facts, const struct framework_facts 
     struct known_library known;
     if (!known_library(name, &known))
         return NULL;
-    AUTO(freep)
-    char *shared = xasprintf("nvidia/cu%d/lib/%s", version_part(framework->cuda, 0), name);
+    AUTO(freep) char *shared =
+        xasprintf("nvidia/cu%d/lib/%s", version_part(framework->cuda, 0), name);
     AUTO(freep) char *own = xasprintf("nvidia/%s/lib/%s", known.folder, name);
     AUTO(strv_release) struct strv found = {0};
     VEC_EACH (site, &facts->python->sites) {
@@ -154,8 +154,8 @@ void library_find_copies(struct facts *facts, const struct loader *loader,
                          struct library_fault *fault)
 {
     const char *suffix = strstr(fault->name, ".so");
-    AUTO(freep)
-    char *pattern = xasprintf("%.*s.so*", (int)(suffix ? suffix - fault->name : 0), fault->name);
+    AUTO(freep) char *pattern =
+        xasprintf("%.*s.so*", (int)(suffix ? suffix - fault->name : 0), fault->name);
     AUTO(strv_release) struct strv dirs = {0}, paths = {0};
     likely_dirs(facts, loader, &dirs);
     VEC_EACH (dir, &dirs) {

@@ -69,8 +69,8 @@ static void preload(const struct import *import, const char *stems)
     AUTO(strv_release) struct strv each = {0};
     strv_split(&each, stems, " ");
     VEC_EACH (stem, &each) {
-        AUTO(freep)
-        char *name = wanted_name(import->framework, *stem) ?: xasprintf("%s.so.?", *stem);
+        AUTO(freep) char *name =
+            wanted_name(import->framework, *stem) ?: xasprintf("%s.so.?", *stem);
         AUTO(freep) char *path = library_in_wheels(import->facts, import->framework, name);
         struct loader_mark before = loader_mark(import->loader);
         if (path)

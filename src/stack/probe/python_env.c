@@ -172,10 +172,10 @@ static void read_version(struct facts *facts)
 static void find_sites(struct facts *facts)
 {
     struct python_facts *python = facts->python;
-    AUTO(freep)
-    char *series = python->version ? xasprintf("%d.%d", version_part(python->version, 0),
-                                               version_part(python->version, 1))
-                                   : xstrdup("*");
+    AUTO(freep) char *series =
+        python->version
+            ? xasprintf("%d.%d", version_part(python->version, 0), version_part(python->version, 1))
+            : xstrdup("*");
     AUTO(strv_release) struct strv extra = {0};
     strv_split(&extra, facts_env(facts, "PYTHONPATH") ?: "", ":");
     VEC_EACH (dir, &extra) {

@@ -109,8 +109,8 @@ void probe_toolkits(struct facts *facts)
             strv_add(&dirs, facts_env(facts, variables[i]));
     facts->nvcc_on_path =
         facts_keep(facts, root_which(&facts->root, facts_env(facts, "PATH"), "nvcc"));
-    AUTO(freep)
-    char *nvcc = facts->nvcc_on_path ? root_realpath(&facts->root, facts->nvcc_on_path) : NULL;
+    AUTO(freep) char *nvcc =
+        facts->nvcc_on_path ? root_realpath(&facts->root, facts->nvcc_on_path) : NULL;
     if (nvcc && ends_with(nvcc, "/bin/nvcc"))
         strv_add_owned(&dirs, xstrndup(nvcc, strlen(nvcc) - strlen("bin/nvcc")));
     if (root_exists(&facts->root, "/usr/lib/nvidia-cuda-toolkit"))

@@ -201,8 +201,7 @@ void pyenv_activate(const struct pyenv *pyenv, struct strv *env)
     if (!pyenv->dir)
         return;
     const char *inherited = strv_get(env, "PATH");
-    AUTO(freep)
-    char *path =
+    AUTO(freep) char *path =
         xasprintf("%s/bin:%s", pyenv->dir, inherited ? inherited : "/usr/local/bin:/usr/bin:/bin");
     strv_set(env, "PATH", path);
     strv_set(env, "VIRTUAL_ENV", pyenv->dir);
