@@ -100,7 +100,9 @@ struct error *fit_check(const struct spec *spec, const struct machine_size *size
         if (size_suits(size, wanted) && gpus_suit(size->gpus, wanted))
             return NULL;
 
-    const struct resources *first = &spec->alternatives.items[0];
+    const struct resources *first = spec->alternatives.items;
+    if (!first)
+        return NULL;
     if (!gpus_suit(size->gpus, first))
         return lacks_gpus(first, size->gpus, machine);
     if (size->cpus < first->cpus.value)

@@ -86,9 +86,9 @@ void target_list_likely(const char *profile, struct strv *out)
 {
     for (size_t i = 0; i < ARRAY_LEN(targets); i++) {
         AUTO(target_freep) struct target *target = NULL;
-        if (targets[i]->may_have_jobs &&
-            !error_failed(target_new(targets[i]->name, profile, &target)) &&
-            targets[i]->may_have_jobs(target) && !strv_has(out, target->name))
+        if (targets[i]->may_have_jobs)
+            error_free(target_new(targets[i]->name, profile, &target));
+        if (target && target->ops->may_have_jobs(target) && !strv_has(out, target->name))
             strv_add(out, target->name);
     }
 }

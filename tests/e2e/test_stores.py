@@ -159,6 +159,7 @@ def contents(folder):
 
 def test_trees_go_and_come_back(store, tmp_path):
     files = make_tree(tmp_path / "in")
+    time.sleep(0.1)  # a file from this very tick of the clock would be read and packed again
     store("send", dir=tmp_path / "in")
     (tmp_path / "in/large0").unlink()
     del files["large0"]
