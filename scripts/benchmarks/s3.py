@@ -22,6 +22,7 @@ from support.system import run as run_command
 
 DRIVER = "tests/unit/drive_aws"
 ENDPOINT = "http://127.0.0.1:8333"
+ROUNDS = 3  # of downloads, whose median counts
 LARGE_FILES, LARGE_MB = 4, 500
 SMALL_FILES, SMALL_MOST_BYTES = 5000, 16_000
 
@@ -97,6 +98,9 @@ def server(folder: Path) -> Iterator[Place]:
             try:
                 ready = rclone("touch", ":s3:bench/ready", "--low-level-retries=1", "--retries=1")
                 wait_until(lambda: place.run(ready, check=None).returncode == 0, 120, 1)
+                # The first bytes wait for the server to make its volumes, whoever sends them.
+                first = write_files(folder / "first", [10**6] * 32)
+                place.run(rclone("copy", first, ":s3:bench/first"))
                 yield place
             finally:
                 weed.kill()
@@ -124,9 +128,14 @@ def compare(place: Place, name: str, source: Path) -> list[Row]:
     send = driver(do="send", dir=source)
     up, their_up = place.measure(send), place.measure(rclone("copy", source, f":s3:{theirs}"))
     tree = json.loads(place.run(send).stdout.splitlines()[-1])["data"]
-    down = fetch(driver(do="deliver", tree=tree, dir=out))
-    their_down = fetch(rclone("copy", f":s3:{theirs}", out))
-    data = fetch(driver(do="s3_download", url=f"s3://{theirs}", dir=out))
+    ways = [
+        driver(do="deliver", tree=tree, dir=out),
+        rclone("copy", f":s3:{theirs}", out),
+        driver(do="s3_download", url=f"s3://{theirs}", dir=out),
+    ]
+    # In turns, since whoever comes first finds the server's caches cold.
+    rounds = [[fetch(way) for way in ways] for _ in range(ROUNDS)]
+    down, their_down, data = (sorted(each)[ROUNDS // 2] for each in zip(*rounds, strict=True))
     rows = [
         Row(f"{name} {way}", mine[0], "s", "rclone", peers[0], min_ratio=1 / 1.5)
         for way, mine, peers in [
