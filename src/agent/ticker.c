@@ -1,12 +1,10 @@
 #include "agent/ticker.h"
 
-#include <errno.h>
 #include <poll.h>
-#include <signal.h>
 
 #include "base/proc.h"
 
-static void *tick_until_stopped(void *context)
+static struct error *tick_until_stopped(void *context)
 {
     struct ticker *ticker = context;
     struct pollfd stop = {.fd = ticker->stop_read, .events = POLLIN};
@@ -18,26 +16,19 @@ static void *tick_until_stopped(void *context)
 struct error *ticker_start(struct ticker *ticker)
 {
     TRY(proc_pipe(&ticker->stop_read, &ticker->stop_write));
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int code = pthread_create(&ticker->thread, NULL, tick_until_stopped, ticker);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    ticker->running = code == 0;
-    if (ticker->running)
-        return NULL;
-    closep(&ticker->stop_read);
-    closep(&ticker->stop_write);
-    errno = code;
-    return error_errno("cannot start a thread");
+    struct error *err = task_start(&ticker->task, tick_until_stopped, ticker);
+    if (err) {
+        closep(&ticker->stop_read);
+        closep(&ticker->stop_write);
+    }
+    return err;
 }
 
 void ticker_stop(struct ticker *ticker)
 {
-    if (!ticker->running)
+    if (!ticker->task.running)
         return;
     closep(&ticker->stop_write);
-    pthread_join(ticker->thread, NULL);
+    error_free(task_finish(&ticker->task));
     closep(&ticker->stop_read);
-    ticker->running = false;
 }

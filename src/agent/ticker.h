@@ -1,18 +1,15 @@
 /* A thread that calls a function again and again. Zero is a ticker that is not running. */
 #pragma once
 
-#include <pthread.h>
-
-#include "base/error.h"
+#include "base/task.h"
 
 struct ticker {
     int64_t (*tick)(void *context); /* returns the milliseconds until its next call */
     void *context;
     int64_t delay_ms; /* before the first call */
 
-    pthread_t thread;
+    struct task task;
     int stop_read, stop_write;
-    bool running;
 };
 
 /* The thread takes no signals. The ticker must not move. */
